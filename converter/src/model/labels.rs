@@ -1,0 +1,18 @@
+//! The frames in square brackets, which say what is not known and why.
+
+/// Time in the kernel, which an ordinary user may not sample.
+pub const KERNEL: &str = "[kernel]";
+/// An estimated share of the time that the kernel charges outside any process's own clock.
+pub const START_AND_EXIT: &str = "[process start and exit]";
+/// Time whose samples were dropped.
+pub const LOST: &str = "[lost samples]";
+/// Time on which no sample fell.
+pub const NOT_SAMPLED: &str = "[not sampled]";
+/// The leaf of blocked time.
+pub const OFF_CPU: &str = "[off-cpu]";
+/// The root of a stack whose real root was not reached.
+pub const TRUNCATED: &str = "[truncated]";
+/// Code in anonymous memory that no runtime described.
+pub const GENERATED: &str = "[generated code]";
+/// An address in no known mapping.
+pub const UNKNOWN: &str = "[unknown]";

@@ -1,0 +1,48 @@
+//! What a profile says about itself.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Meta {
+    pub name: String,
+    /// Milliseconds since the Unix epoch.
+    pub start_unix_ms: f64,
+    pub interval_ns: u64,
+    /// `None` in a profile that forkprof did not record.
+    pub recording: Option<Recording>,
+}
+
+/// Stored as `meta.forkprof`.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Recording {
+    /// The version of forkprof's additions to the format.
+    pub version: u32,
+    /// `launch`, `attach` or `perf.data`.
+    pub source: String,
+    pub os: String,
+    pub cpu_model: String,
+    pub cpu_count: u32,
+    pub kernel_sampled: bool,
+    pub off_cpu: bool,
+    pub jit: bool,
+    pub samples: u64,
+    pub lost_samples: u64,
+    pub throttles: u64,
+    pub losses: Vec<Loss>,
+    /// What a reader should know: budgets reached, files that had changed, and the like.
+    pub notes: Vec<String>,
+}
+
+impl Recording {
+    pub const VERSION: u32 = 1;
+}
+
+/// A span in which records were dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loss {
+    pub start_ms: f64,
+    pub end_ms: f64,
+    pub records: u64,
+}

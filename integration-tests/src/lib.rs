@@ -1,0 +1,1 @@
+//! Drives the `forkprof` binary on fixtures built from source.

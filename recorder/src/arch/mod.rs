@@ -1,0 +1,1 @@
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;

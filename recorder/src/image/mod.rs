@@ -1,0 +1,101 @@
+//! An executable file as it was when a process mapped it.
+
+mod cfi;
+mod contents;
+mod elf;
+mod vault;
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub use cfi::CallFrameInfo;
+pub use contents::Stamp;
+pub(crate) use contents::{Contents, open_regular};
+pub use elf::{Elf, Section, Segment};
+
+/// The bytes of one file, and what has been parsed from them. Each part is parsed once, on first use.
+pub struct Image {
+    path: PathBuf,
+    contents: Contents,
+    elf: OnceLock<Option<Elf>>,
+    cfi: OnceLock<CallFrameInfo>,
+}
+
+impl Image {
+    pub(crate) fn new(path: PathBuf, contents: Contents) -> Self {
+        Self { path, contents, elf: OnceLock::new(), cfi: OnceLock::new() }
+    }
+
+    /// Opens the regular file that is at `path` now.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(path.to_owned(), Contents::open(path)?))
+    }
+
+    pub fn from_bytes(path: impl Into<PathBuf>, bytes: Vec<u8>) -> Self {
+        Self::new(path.into(), Contents::from_bytes(bytes))
+    }
+
+    /// As the process that mapped it saw it; the file there may since have changed.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn file_name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or(OsStr::from_bytes(b"[unknown]"))
+    }
+
+    pub(crate) fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    pub fn size(&self) -> u64 {
+        self.contents.size()
+    }
+
+    /// `None` if the range is not in the file, or the file has been rewritten since it was opened.
+    pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        self.contents.read(offset, length)
+    }
+
+    /// Reads at an address as the file states it.
+    pub fn read_at_address(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        self.read(self.elf()?.offset_of(address)?, length)
+    }
+
+    /// `None` unless this is a 64-bit little-endian ELF file.
+    pub fn elf(&self) -> Option<&Elf> {
+        self.elf.get_or_init(|| Elf::parse(self)).as_ref()
+    }
+
+    /// The bytes of the named section, decompressed.
+    pub fn section_data(&self, name: &str) -> Option<Vec<u8>> {
+        self.elf()?.section(name)?.data(self)
+    }
+
+    /// The file's `.eh_frame`.
+    pub fn cfi(&self) -> &CallFrameInfo {
+        self.cfi.get_or_init(|| CallFrameInfo::eh_frame(self))
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.fmt(formatter)
+    }
+}
+
+/// Bytes that framehop and our own lookups share.
+#[derive(Clone, Default)]
+pub(crate) struct SharedBytes(Arc<Vec<u8>>);
+
+impl std::ops::Deref for SharedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,1 @@
+//! Answers from a profile: tables, exports and comparisons.
