@@ -4,14 +4,12 @@ use std::io::Read;
 use std::ops::Range;
 
 use object::LittleEndian as LE;
-use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::pod::{self, Pod};
 use object::read::elf::{FileHeader, NoteIterator};
 
-use super::Image;
+use super::{Image, Storage};
 
-/// No real section shrinks more than this, so a larger claim is damage.
-const MAX_COMPRESSION_RATIO: u64 = 1000;
 const MAX_NOTES: u64 = 1 << 20;
 const MAX_SECTION_NAME: usize = 256;
 
@@ -127,45 +125,14 @@ impl Section {
 
     /// Its bytes, decompressed.
     pub fn data(&self, image: &Image) -> Option<Vec<u8>> {
-        if self.kind == elf::SHT_NOBITS {
-            return None;
-        }
-        let stored = image.read(self.offset, self.size)?;
-        if self.flags & u64::from(elf::SHF_COMPRESSED) != 0 {
-            let (header, packed) = pod::from_bytes::<CompressionHeader64<LE>>(&stored).ok()?;
-            decompress(header.ch_type.get(LE), packed, header.ch_size.get(LE))
-        } else if self.name.starts_with(b".zdebug_") {
-            let (size, packed) = stored.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-            decompress(elf::ELFCOMPRESS_ZLIB, packed, u64::from_be_bytes(*size))
-        } else {
-            Some(stored)
-        }
+        let mut stream = match self.storage(image)? {
+            Storage::Plain(range) => return image.read(range.start, range.end - range.start),
+            Storage::Compressed(compressed) => compressed.open(image),
+        };
+        let mut bytes = Vec::new();
+        stream.read_to_end(&mut bytes).ok()?;
+        (stream.limit() == 0).then_some(bytes)
     }
-}
-
-fn decompress(format: u32, packed: &[u8], size: u64) -> Option<Vec<u8>> {
-    if size > packed.len() as u64 * MAX_COMPRESSION_RATIO {
-        return None;
-    }
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size as usize).ok()?;
-    match format {
-        elf::ELFCOMPRESS_ZLIB => {
-            flate2::Decompress::new(true)
-                .decompress_vec(packed, &mut bytes, flate2::FlushDecompress::Finish)
-                .ok()?;
-        }
-        elf::ELFCOMPRESS_ZSTD => {
-            // Linkers compress in parallel, into several frames.
-            let mut rest = packed;
-            while !rest.is_empty() && (bytes.len() as u64) < size {
-                let frame = ruzstd::decoding::StreamingDecoder::new(&mut rest).ok()?;
-                frame.take(size - bytes.len() as u64).read_to_end(&mut bytes).ok()?;
-            }
-        }
-        _ => return None,
-    }
-    (bytes.len() as u64 == size).then_some(bytes)
 }
 
 fn read_table<T: Pod>(image: &Image, offset: u64, count: u64) -> Option<Vec<T>> {

@@ -2,7 +2,11 @@
 
 mod cfi;
 mod contents;
+mod debug_file;
+mod dynamic;
 mod elf;
+mod go;
+mod storage;
 mod vault;
 
 use std::ffi::OsStr;
@@ -15,7 +19,11 @@ use std::sync::{Arc, OnceLock};
 pub use cfi::CallFrameInfo;
 pub use contents::Stamp;
 pub(crate) use contents::{Contents, open_regular};
+pub use debug_file::build_id_paths;
+pub use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Section, Segment};
+pub use go::{GoCall, GoFrame, GoTable};
+pub use storage::{Compressed, Storage};
 
 /// The bytes of one file, and what has been parsed from them. Each part is parsed once, on first use.
 pub struct Image {
@@ -23,11 +31,20 @@ pub struct Image {
     contents: Contents,
     elf: OnceLock<Option<Elf>>,
     cfi: OnceLock<CallFrameInfo>,
+    debug_file: OnceLock<Option<Arc<Image>>>,
+    go_table: OnceLock<Option<Box<GoTable>>>,
 }
 
 impl Image {
     pub(crate) fn new(path: PathBuf, contents: Contents) -> Self {
-        Self { path, contents, elf: OnceLock::new(), cfi: OnceLock::new() }
+        Self {
+            path,
+            contents,
+            elf: OnceLock::new(),
+            cfi: OnceLock::new(),
+            debug_file: OnceLock::new(),
+            go_table: OnceLock::new(),
+        }
     }
 
     /// Opens the regular file that is at `path` now.
@@ -79,6 +96,21 @@ impl Image {
     /// The file's `.eh_frame`.
     pub fn cfi(&self) -> &CallFrameInfo {
         self.cfi.get_or_init(|| CallFrameInfo::eh_frame(self))
+    }
+
+    /// The local file that holds this one's symbols and DWARF. The first call's answer is kept.
+    pub fn debug_file(&self, symbol_dirs: &[PathBuf]) -> Option<&Image> {
+        self.shared_debug_file(symbol_dirs).map(Arc::as_ref)
+    }
+
+    /// The same file, for a caller that keeps it.
+    pub fn shared_debug_file(&self, symbol_dirs: &[PathBuf]) -> Option<&Arc<Image>> {
+        self.debug_file.get_or_init(|| debug_file::find(self, symbol_dirs).map(Arc::new)).as_ref()
+    }
+
+    /// `None` unless Go 1.18 or later built this file.
+    pub fn go_table(&self) -> Option<&GoTable> {
+        self.go_table.get_or_init(|| go::find_table(self).map(Box::new)).as_deref()
     }
 }
 
