@@ -1,20 +1,33 @@
 //! Names for addresses. Addresses are as the file states them.
 
 mod code;
+mod debug_files;
+mod debuginfod;
 mod demangle;
+mod dwarf;
 mod kernel;
+mod machine_code;
 mod paged;
+mod plt;
 mod table;
+#[cfg(test)]
+mod tests;
+mod vdso;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use forkprof_recorder::image::Image;
+use forkprof_recorder::image::{GoCall, Image};
+use rustc_hash::FxHashMap;
 
-use code::Code;
-use demangle::{demangle, text};
+use debug_files::DebugFiles;
+use demangle::{demangle, is_mangled, text};
+use dwarf::DebugInfo;
 pub(crate) use kernel::KernelSymbols;
+use plt::{Plt, is_plt};
 use table::SymbolTable;
 
 /// Where to look for debug files, besides the system's folders.
@@ -45,42 +58,117 @@ pub(crate) struct Call {
 pub(crate) struct Symbolizer {
     image: Arc<Image>,
     table: SymbolTable,
+    /// The symbols met so far, by their start.
+    named: FxHashMap<u64, Option<Rc<Symbol>>>,
+    /// The vDSO's unnamed functions, each with the start of the symbol that jumps to it.
+    vdso_bodies: Vec<(Range<u64>, u64)>,
+    plt: OnceCell<Plt>,
+    debug_info: Option<DebugInfo>,
     warnings: Vec<String>,
+}
+
+struct Symbol {
+    addresses: Range<u64>,
+    name: Arc<str>,
+    /// Other functions that share this code. Only mangled names tell those from aliases.
+    folded: Vec<Arc<str>>,
 }
 
 impl Symbolizer {
     pub fn new(image: Arc<Image>, options: &SymbolOptions) -> Self {
-        let others = Vec::from_iter(image.shared_debug_file(&options.symbol_dirs).cloned());
-        let table = SymbolTable::new(&image, image.elf().map(Code::of).unwrap_or_default(), &others);
-        Self { image, table, warnings: Vec::new() }
+        let mut warnings = Vec::new();
+        let files = DebugFiles::find(&image, options, &mut warnings);
+        let table = SymbolTable::new(&image, files.symbols.as_ref());
+        let debug_info = files
+            .dwarf
+            .map(|dwarf| DebugInfo::new(&image, &dwarf, files.shared_dwarf.as_ref(), &options.symbol_dirs));
+        let vdso_bodies = vdso::bodies(&image, &table);
+        Self {
+            image,
+            table,
+            named: FxHashMap::default(),
+            vdso_bodies,
+            plt: OnceCell::new(),
+            debug_info,
+            warnings,
+        }
     }
 
+    /// For a return address, the caller subtracts 1.
     pub fn resolve(&mut self, address: u64) -> Resolved {
-        if let Some((function_start, calls)) =
-            self.image.go_table().and_then(|go| go.calls_at(&self.image, address))
-        {
-            let calls = calls.iter().map(|call| Call {
-                name: text(call.name),
-                file: call.file.map(text),
-                line: call.line,
-            });
-            return Resolved { function_start, calls: calls.collect() };
+        if let Some(resolved) = self.go_function(address) {
+            return resolved;
         }
-        let symbol = self.table.range_at(address);
-        let name = symbol.as_ref().and_then(|symbol| self.table.name_at(symbol.start));
-        let function = symbol.or_else(|| self.image.cfi().function_at(address));
-        let calls = Vec::from_iter(name.map(|name| Call { name: demangle(&name), file: None, line: None }));
-        Resolved { function_start: function.map_or(address, |function| function.start), calls }
+        let elf = self.image.elf();
+        let has_sections = elf.is_some_and(|elf| !elf.sections.is_empty());
+        let is_in_plt = elf.and_then(|elf| elf.code_section_at(address)).is_some_and(is_plt);
+        if (is_in_plt || !has_sections)
+            && let Some((stub, name)) = self.plt().stub_at(address, &self.table)
+        {
+            return Resolved::named(stub.start, name);
+        }
+        let symbol = self.symbol_at(address);
+        let debug_info = self.debug_info.as_mut().filter(|_| !is_in_plt);
+        debug_info
+            .and_then(|debug_info| debug_info.resolve(address, symbol.as_deref()))
+            .or_else(|| symbol.map(|symbol| Resolved::named(symbol.addresses.start, symbol.name.clone())))
+            .unwrap_or_else(|| {
+                let function = self.image.cfi().function_at(address);
+                Resolved {
+                    function_start: function.map_or(address, |function| function.start),
+                    calls: Vec::new(),
+                }
+            })
     }
 
     /// Every named function, by address.
     pub fn symbols(&mut self) -> Vec<(Range<u64>, Arc<str>)> {
-        let named = |range: Range<u64>| Some((range.clone(), demangle(&self.table.name_at(range.start)?)));
-        self.table.ranges().filter_map(named).collect()
+        let go_functions = self.image.go_table().into_iter().flat_map(|table| table.functions());
+        let mut symbols: Vec<_> = go_functions.map(|(range, name)| (range, text(name))).collect();
+        symbols.extend(self.plt().starts().filter_map(|start| self.plt().stub_at(start, &self.table)));
+        let own_names = self.table.ranges().map(|range| (range.clone(), range.start));
+        for (range, symbol) in own_names.chain(self.vdso_bodies.clone()) {
+            symbols.extend(self.table.names_at(symbol).first().map(|name| (range, demangle(name))));
+        }
+        symbols.sort_by_key(|(range, _)| range.start);
+        symbols.dedup_by_key(|(range, _)| range.start);
+        symbols
     }
 
     /// What went wrong since the last call that the user can do something about.
     pub fn warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
+    }
+
+    /// Go's own table comes first, so that stripping changes no name.
+    fn go_function(&self, address: u64) -> Option<Resolved> {
+        let (function_start, calls) = self.image.go_table()?.calls_at(&self.image, address)?;
+        let call =
+            |call: GoCall<'_>| Call { name: text(call.name), file: call.file.map(text), line: call.line };
+        Some(Resolved { function_start, calls: calls.into_iter().map(call).collect() })
+    }
+
+    fn symbol_at(&mut self, address: u64) -> Option<Rc<Symbol>> {
+        let own = self.table.range_at(address).map(|range| (range.clone(), range.start));
+        let (addresses, names_start) =
+            own.or_else(|| self.vdso_bodies.iter().find(|(body, _)| body.contains(&address)).cloned())?;
+        let symbol = self.named.entry(addresses.start).or_insert_with(|| {
+            let names = self.table.names_at(names_start);
+            let name = demangle(names.first()?);
+            let others = names[1..].iter().filter(|other| is_mangled(&names[0]) && is_mangled(other));
+            let folded = others.map(|other| demangle(other)).filter(|other| *other != name).collect();
+            Some(Rc::new(Symbol { addresses, name, folded }))
+        });
+        symbol.clone()
+    }
+
+    fn plt(&self) -> &Plt {
+        self.plt.get_or_init(|| Plt::new(&self.image))
+    }
+}
+
+impl Resolved {
+    fn named(function_start: u64, name: Arc<str>) -> Self {
+        Self { function_start, calls: vec![Call { name, file: None, line: None }] }
     }
 }

@@ -13,11 +13,13 @@ use std::sync::Arc;
 use forkprof_recorder::image::{Image, Section, Storage};
 use gimli::{Error, LittleEndian, Reader, ReaderOffsetId, Result};
 
-const PAGE_SIZE: usize = 4096;
+const FILE_PAGE_BITS: u32 = 12;
+/// Inflating is faster into a buffer that is much larger than its window.
+const STREAM_PAGE_BITS: u32 = 17;
 /// Longer strings are damage.
 const MAX_STRING: usize = 1 << 20;
 
-type Page = Box<[u8; PAGE_SIZE]>;
+type Page = Box<[u8]>;
 
 /// A range of a section's bytes. Clones share the pages.
 #[derive(Clone)]
@@ -29,6 +31,7 @@ pub(super) struct Paged {
 
 struct Pages {
     size: usize,
+    page_bits: u32,
     loaded: Box<[OnceCell<Page>]>,
     source: RefCell<Source>,
 }
@@ -62,8 +65,14 @@ impl Paged {
     }
 
     fn new(size: usize, source: Source) -> Self {
-        let loaded = (0..size.div_ceil(PAGE_SIZE)).map(|_| OnceCell::new()).collect();
-        Self { pages: Rc::new(Pages { size, loaded, source: RefCell::new(source) }), start: 0, end: size }
+        let page_bits =
+            if matches!(source, Source::Stream { .. }) { STREAM_PAGE_BITS } else { FILE_PAGE_BITS };
+        let loaded = (0..size.div_ceil(1 << page_bits)).map(|_| OnceCell::new()).collect();
+        Self {
+            pages: Rc::new(Pages { size, page_bits, loaded, source: RefCell::new(source) }),
+            start: 0,
+            end: size,
+        }
     }
 
     /// The NUL-terminated string at `offset`.
@@ -79,12 +88,13 @@ impl Paged {
         if position >= self.end {
             return Err(self.ended());
         }
-        let index = position / PAGE_SIZE;
+        let index = position >> self.pages.page_bits;
         let page = match self.pages.loaded[index].get() {
             Some(page) => page,
             None => self.pages.load(index).ok_or(Error::Io)?,
         };
-        Ok(&page[position % PAGE_SIZE..(self.end - index * PAGE_SIZE).min(PAGE_SIZE)])
+        let page_start = index << self.pages.page_bits;
+        Ok(&page[position - page_start..(self.end - page_start).min(page.len())])
     }
 
     fn require(&self, length: usize) -> Result<()> {
@@ -99,21 +109,21 @@ impl Paged {
 impl Pages {
     #[cold]
     fn load(&self, index: usize) -> Option<&Page> {
-        let length_of = |index: usize| (self.size - index * PAGE_SIZE).min(PAGE_SIZE);
+        let length_of = |index: usize| (self.size - (index << self.page_bits)).min(1 << self.page_bits);
         let mut source = self.source.borrow_mut();
         match &mut *source {
             Source::File { image, offset } => {
-                let mut bytes = image.read(*offset + (index * PAGE_SIZE) as u64, length_of(index) as u64)?;
-                bytes.resize(PAGE_SIZE, 0);
-                let _ = self.loaded[index].set(bytes.try_into().ok()?);
+                let bytes =
+                    image.read(*offset + (index << self.page_bits) as u64, length_of(index) as u64)?;
+                let _ = self.loaded[index].set(bytes.into());
             }
             Source::Stream { stream, next_page } => {
                 while *next_page <= index {
-                    let mut page = Box::new([0; PAGE_SIZE]);
-                    if stream.read_exact(&mut page[..length_of(*next_page)]).is_err() {
+                    let mut page = vec![0; length_of(*next_page)];
+                    if stream.read_exact(&mut page).is_err() {
                         break;
                     }
-                    let _ = self.loaded[*next_page].set(page);
+                    let _ = self.loaded[*next_page].set(page.into());
                     *next_page += 1;
                 }
                 if *next_page <= index || *next_page == self.loaded.len() {

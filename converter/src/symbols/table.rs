@@ -39,10 +39,11 @@ struct Entry {
 }
 
 impl SymbolTable {
-    /// Merges `image`'s tables with those of `others`, which are its debug files.
-    pub fn new(image: &Arc<Image>, code: Code, others: &[Arc<Image>]) -> Self {
+    /// Merges `image`'s tables with that of its debug file.
+    pub fn new(image: &Arc<Image>, debug_file: Option<&Arc<Image>>) -> Self {
+        let code = image.elf().map(Code::of).unwrap_or_default();
         let mut table = Self { image: image.clone(), code, entries: Vec::new(), string_tables: Vec::new() };
-        for file in others.iter().chain([image]) {
+        for file in debug_file.into_iter().chain([image]) {
             table.add_section(file, elf::SHT_SYMTAB);
         }
         if table.add_section(image, elf::SHT_DYNSYM).is_none() {
@@ -78,8 +79,8 @@ impl SymbolTable {
         self.entries.chunk_by(|a, b| a.start == b.start).filter_map(|aliases| self.range_of(&aliases[0]))
     }
 
-    /// Of the symbols at `start`, the name that a programmer would call, without its version.
-    pub fn name_at(&self, start: u64) -> Option<Vec<u8>> {
+    /// The names at `start`, without versions. The one that a programmer would call is first.
+    pub fn names_at(&self, start: u64) -> Vec<Vec<u8>> {
         let first = self.entries.partition_point(|entry| entry.start < start);
         let aliases = self.entries[first..].iter().take_while(|entry| entry.start == start).take(MAX_ALIASES);
         let ranked = aliases.filter_map(|entry| {
@@ -93,7 +94,10 @@ impl SymbolTable {
             let rank = (!entry.is_function, entry.is_local, !is_vdso, underscores, name.len());
             (!name.is_empty()).then_some((rank, name))
         });
-        ranked.min().map(|(_, name)| name)
+        let mut ranked: Vec<_> = ranked.collect();
+        ranked.sort_unstable();
+        ranked.dedup_by(|a, b| a.1 == b.1);
+        ranked.into_iter().map(|(_, name)| name).collect()
     }
 
     fn range_of(&self, entry: &Entry) -> Option<Range<u64>> {

@@ -12,7 +12,7 @@ use super::{Image, Section};
 
 /// No real section shrinks more than this, so a larger claim is damage.
 const MAX_COMPRESSION_RATIO: u64 = 1000;
-const INPUT_BUFFER: usize = 16 << 10;
+const INPUT_BUFFER: u64 = 64 << 10;
 
 pub enum Storage {
     /// At these offsets of the file.
@@ -54,7 +54,10 @@ impl Section {
 impl Compressed {
     /// The decompressed bytes. The stream's limit is the size that the file states.
     pub fn open<'a>(self, image: impl Deref<Target = Image> + 'a) -> Take<Box<dyn Read + 'a>> {
-        let input = BufReader::with_capacity(INPUT_BUFFER, Stored { image, rest: self.stored });
+        let input = BufReader::with_capacity(
+            (self.stored.end - self.stored.start).min(INPUT_BUFFER) as usize,
+            Stored { image, rest: self.stored },
+        );
         let stream: Box<dyn Read> = if self.is_zstd {
             Box::new(ZstdFrames { input, decoder: FrameDecoder::new() })
         } else {
