@@ -1,0 +1,91 @@
+//! The markers that the model knows. All others are skipped.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::raw::{self, cell};
+use super::{Budget, Result, at, nanoseconds};
+use crate::model::{Marker, MarkerKind, ProcessRun};
+
+const INSTANT: u32 = 0;
+
+pub struct MarkerReader {
+    /// The marker types and keys whose numbers are indexes of strings.
+    indexed: Vec<(String, String)>,
+    cpu: Budget,
+}
+
+impl MarkerReader {
+    pub fn new(schemas: &[raw::MarkerSchema]) -> Self {
+        let mut indexed: Vec<(String, String)> = Vec::new();
+        for schema in schemas.iter().filter(|schema| schema.name.len() < 16) {
+            let fields = schema.fields.iter().filter(|field| field["format"] == "unique-string");
+            indexed.extend(
+                fields.filter_map(|field| Some((schema.name.clone(), field["key"].as_str()?.into()))),
+            );
+        }
+        indexed.sort();
+        Self { indexed, cpu: Budget::default() }
+    }
+
+    pub fn read(&mut self, table: &raw::Markers, strings: &[Arc<str>]) -> Result<Vec<Marker>> {
+        let mut markers = Vec::new();
+        for (row, data) in table.data.iter().enumerate() {
+            let Some(data) = data else { continue };
+            let name = at(strings, *at(&table.name, row, "markers.name")? as usize, "stringArray")?;
+            let Some(kind) = self.kind(data, name, strings)? else { continue };
+            let start = *at(&table.start_time, row, "markers.startTime")?;
+            let end = *at(&table.end_time, row, "markers.endTime")?;
+            let end = end.filter(|_| cell(&table.phase, row).number() != Some(INSTANT));
+            let start_ns = nanoseconds(start.or(end).unwrap_or(0.0));
+            markers.push(Marker { start_ns, end_ns: end.map_or(0, nanoseconds).max(start_ns), kind });
+        }
+        Ok(markers)
+    }
+
+    fn kind(
+        &mut self,
+        data: &raw::MarkerData,
+        name: &Arc<str>,
+        strings: &[Arc<str>],
+    ) -> Result<Option<MarkerKind>> {
+        let kind = data.kind.as_str().unwrap_or_default();
+        let text = |key: &str, value: &Value| {
+            let is_indexed =
+                || self.indexed.binary_search_by(|(t, k)| (&**t, &**k).cmp(&(kind, key))).is_ok();
+            match (value.as_str(), value.as_u64()) {
+                (Some(text), _) => Ok(text.into()),
+                (_, Some(index)) if is_indexed() => at(strings, index as usize, "stringArray").cloned(),
+                _ => Ok(name.clone()),
+            }
+        };
+        Ok(Some(match kind {
+            "Process" if data.cpu.is_number() => MarkerKind::Process(ProcessRun {
+                command: text("command", &data.command)?,
+                pid: number(&data.pid) as u32,
+                parent_pid: number(&data.parent) as u32,
+                cpu_ns: self.cpu.spend(number(&data.cpu))?,
+                count: (number(&data.count) as u32).max(1),
+                peak_resident_kib: (number(&data.peak_resident) / 1024.0) as u32,
+                setuid: number(&data.setuid) != 0.0,
+            }),
+            "Iteration" => MarkerKind::Iteration {
+                number: number(&data.number) as u32,
+                exit_status: number(&data.status) as i32,
+            },
+            "Region" => MarkerKind::Region(name.clone()),
+            // samply gives all such markers one name, and puts the span's own in a field.
+            "SimpleMarker" => MarkerKind::Region(text("name", &data.name)?),
+            "Compilation" => MarkerKind::Compilation(text("function", &data.function)?),
+            "Loss" => MarkerKind::Loss { records: number(&data.records) as u64 },
+            "Throttled" => MarkerKind::Throttled,
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// Ids may be written as text, and a reused one with a suffix: `"412.1"`.
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok()).unwrap_or(0.0)
+}

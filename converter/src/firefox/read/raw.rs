@@ -1,0 +1,301 @@
+//! The parts of the file that are read, in the shapes of all supported formats.
+//!
+//! Strings moved from the threads to `shared` in format 56, file names to `sources` in 58 and the
+//! other tables to `shared` in 60. `prefixOffset` replaced `prefix` in 66. A frame names its own
+//! library from 70. The `length` fields are ignored: only entries that exist take memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
+
+use super::{FORMATS, ReadCause};
+use crate::model::Recording;
+
+pub struct File {
+    pub meta: Meta,
+    pub libs: Vec<Lib>,
+    pub shared: Tables,
+    pub threads: Vec<Thread>,
+    pub counters: Vec<Counter>,
+}
+
+/// Parses a [`File`], and stops at `meta` if the format is not supported.
+pub struct FileSeed<'a> {
+    pub refusal: &'a mut Option<ReadCause>,
+}
+
+impl<'de> DeserializeSeed<'de> for FileSeed<'_> {
+    type Value = File;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<File, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for FileSeed<'_> {
+    type Value = File;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object with `meta` and `threads`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<File, A::Error> {
+        let (mut meta, mut threads, mut libs, mut shared, mut counters) = (None, None, None, None, None);
+        let mut refuse = |cause| {
+            *self.refusal = Some(cause);
+            A::Error::custom("refused")
+        };
+        let lacks = |what| ReadCause::NotAProfile(format!("it has no `{what}`"));
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "meta" => {
+                    let value: Value = map.next_value()?;
+                    match value["preprocessedProfileVersion"].as_u64() {
+                        None => return Err(refuse(lacks("meta.preprocessedProfileVersion"))),
+                        Some(format) => check_versions(format, &value).map_err(&mut refuse)?,
+                    }
+                    meta = Some(Meta::deserialize(value).map_err(A::Error::custom)?);
+                }
+                "threads" => threads = map.next_value()?,
+                "libs" => libs = map.next_value()?,
+                "shared" => shared = map.next_value()?,
+                "counters" => counters = map.next_value()?,
+                _ => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(File {
+            meta: meta.ok_or_else(|| refuse(lacks("meta")))?,
+            threads: threads.ok_or_else(|| refuse(lacks("threads")))?,
+            libs: libs.unwrap_or_default(),
+            shared: shared.unwrap_or_default(),
+            counters: counters.unwrap_or_default(),
+        })
+    }
+}
+
+fn check_versions(format: u64, meta: &Value) -> super::Result<()> {
+    match meta["forkprof"]["version"].as_u64() {
+        _ if format > *FORMATS.end() => Err(ReadCause::NewerFormat(format)),
+        _ if format < *FORMATS.start() => Err(ReadCause::OlderFormat(format)),
+        Some(ours) if ours > u64::from(Recording::VERSION) => Err(ReadCause::NewerRecording(ours)),
+        _ => Ok(()),
+    }
+}
+
+/// A cell that holds a whole number, or `null` or -1 for none.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(from = "Option<f64>")]
+pub struct Cell(u32);
+
+impl From<Option<f64>> for Cell {
+    fn from(number: Option<f64>) -> Self {
+        // Too large an index must stay out of range, and not become "none".
+        Self(number.filter(|&n| n >= 0.0).map_or(u32::MAX, |n| (n as u32).min(u32::MAX - 1)))
+    }
+}
+
+impl Cell {
+    pub fn number(self) -> Option<u32> {
+        (self.0 != u32::MAX).then_some(self.0)
+    }
+
+    pub fn index(self) -> Option<usize> {
+        self.number().map(|number| number as usize)
+    }
+}
+
+/// A column that may be absent or `null`.
+pub type Column<T = Cell> = Option<Vec<T>>;
+
+pub fn cell(column: &Column, row: usize) -> Cell {
+    column.as_ref().and_then(|cells| cells.get(row)).copied().unwrap_or(Cell(u32::MAX))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub product: Option<String>,
+    pub start_time: Option<f64>,
+    pub interval: Option<f64>,
+    pub categories: Column<Category>,
+    pub marker_schema: Column<MarkerSchema>,
+    pub forkprof: Option<Recording>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Category {
+    pub name: String,
+    pub subcategories: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct MarkerSchema {
+    pub name: String,
+    pub fields: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lib {
+    pub name: String,
+    pub path: Option<String>,
+    pub code_id: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tables {
+    pub string_array: Column<Arc<str>>,
+    pub sources: Sources,
+    pub stack_table: Option<StackTable>,
+    pub frame_table: FrameTable,
+    pub func_table: FuncTable,
+    pub resource_table: ResourceTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Sources {
+    pub filename: Vec<Cell>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StackTable {
+    pub frame: Vec<u32>,
+    pub prefix: Column,
+    pub prefix_offset: Column<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FrameTable {
+    pub func: Vec<u32>,
+    pub address: Column,
+    pub inline_depth: Column,
+    pub category: Column,
+    pub subcategory: Column,
+    pub line: Column,
+    pub lib: Column,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FuncTable {
+    pub name: Vec<u32>,
+    #[serde(rename = "isJS")]
+    pub is_js: Vec<Value>,
+    pub resource: Column,
+    pub file_name: Column,
+    pub source: Column,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ResourceTable {
+    pub lib: Column,
+}
+
+/// The tables are repeated here since `serde(flatten)` would buffer each thread whole.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Thread {
+    pub name: Option<String>,
+    pub process_name: Option<String>,
+    pub is_main_thread: Option<bool>,
+    #[serde(default)]
+    pub pid: Value,
+    #[serde(default)]
+    pub tid: Value,
+    pub process_startup_time: Option<f64>,
+    pub process_shutdown_time: Option<f64>,
+    pub register_time: Option<f64>,
+    pub unregister_time: Option<f64>,
+    pub samples: Samples,
+    #[serde(default)]
+    pub markers: Markers,
+    string_array: Column<Arc<str>>,
+    stack_table: Option<StackTable>,
+    #[serde(default)]
+    frame_table: FrameTable,
+    #[serde(default)]
+    func_table: FuncTable,
+    #[serde(default)]
+    resource_table: ResourceTable,
+}
+
+impl Thread {
+    pub fn take_tables(&mut self) -> Tables {
+        Tables {
+            string_array: self.string_array.take(),
+            sources: Sources::default(),
+            stack_table: self.stack_table.take(),
+            frame_table: std::mem::take(&mut self.frame_table),
+            func_table: std::mem::take(&mut self.func_table),
+            resource_table: std::mem::take(&mut self.resource_table),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Samples {
+    pub stack: Vec<Cell>,
+    pub time: Column<f64>,
+    pub time_deltas: Column<f64>,
+    pub weight: Column<f64>,
+    pub weight_type: Option<String>,
+    #[serde(rename = "threadCPUDelta")]
+    pub cpu_delta: Column<Option<f32>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Markers {
+    pub name: Vec<u32>,
+    pub start_time: Vec<Option<f64>>,
+    pub end_time: Vec<Option<f64>>,
+    pub phase: Column,
+    pub data: Vec<Option<Box<MarkerData>>>,
+}
+
+/// Other programs' markers may use these keys for anything, hence the loose types.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MarkerData {
+    #[serde(rename = "type")]
+    pub kind: Value,
+    pub name: Value,
+    pub command: Value,
+    pub pid: Value,
+    pub parent: Value,
+    pub cpu: Value,
+    pub count: Value,
+    pub peak_resident: Value,
+    pub setuid: Value,
+    pub number: Value,
+    pub status: Value,
+    pub function: Value,
+    pub records: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Counter {
+    pub category: String,
+    pub pid: Value,
+    pub samples: CounterSamples,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CounterSamples {
+    pub time: Column<f64>,
+    pub time_deltas: Column<f64>,
+    pub count: Vec<Option<f64>>,
+}

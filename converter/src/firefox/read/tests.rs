@@ -1,0 +1,155 @@
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::{Coverage, MarkerKind};
+
+/// One small profile, laid out as the given format does.
+fn file(format: u64) -> Value {
+    let mut thread = json!({
+        "name": "app", "processName": "app", "isMainThread": true, "pid": "7.1", "tid": 7,
+        "stringArray": ["main", "work", "app.c", "app --fast", "round"],
+        "resourceTable": {"lib": [0]},
+        "funcTable": {"name": [0, 1], "isJS": [false, false], "resource": [0, 0], "fileName": [null, 2]},
+        "frameTable": {"func": [0, 1], "address": [16, -1], "line": [null, 12], "category": [0, 0]},
+        "stackTable": {"frame": [0, 1], "prefix": [null, 0]},
+        "samples": {"stack": [1, 0, 1], "timeDeltas": [1, 2, 2], "weight": null, "weightType": "samples"},
+        "markers": {
+            "name": [0, 4, 0], "startTime": [0, 1, 2], "endTime": [6, 4, null], "phase": [1, 1, 0],
+            "data": [{"type": "Process", "command": 3, "pid": 7, "parent": 1, "cpu": 6}, {"type": "Region"}, null],
+        },
+    });
+    let mut shared = json!({});
+    let take = |from: &mut Value, key: &str| from.as_object_mut().unwrap().remove(key).unwrap();
+    if format >= 56 {
+        shared["stringArray"] = take(&mut thread, "stringArray");
+    }
+    if format >= 58 {
+        take(&mut thread["funcTable"], "fileName");
+        thread["funcTable"]["source"] = json!([null, 0]);
+        shared["sources"] = json!({"filename": [2]});
+    }
+    if format >= 60 {
+        for table in ["resourceTable", "funcTable", "frameTable", "stackTable"] {
+            shared[table] = take(&mut thread, table);
+        }
+    }
+    if format >= 66 {
+        shared["stackTable"] = json!({"frame": [0, 1], "prefixOffset": [0, 1]});
+    }
+    if format >= 70 {
+        shared["resourceTable"] = json!({});
+        shared["frameTable"]["lib"] = json!([0, 0]);
+    }
+    json!({
+        "meta": {
+            "preprocessedProfileVersion": format, "interval": 2, "product": "app", "categories": [{"name": "User"}],
+            "markerSchema": [{"name": "Process", "fields": [{"key": "command", "format": "unique-string"}]}],
+        },
+        "libs": [{"name": "app", "path": "/bin/app", "codeId": "0aff"}], "shared": shared, "threads": [thread],
+    })
+}
+
+fn read_json(file: &Value) -> Result<Profile> {
+    read_bytes(file.to_string().as_bytes())
+}
+
+fn refusal(format: u64, pointer: &str, value: Value) -> String {
+    let mut file = file(format);
+    *file.pointer_mut(pointer).unwrap() = value;
+    read_json(&file).unwrap_err().to_string()
+}
+
+#[test]
+fn every_format_gives_the_same_profile() {
+    let profile = read_json(&file(55)).unwrap();
+    let thread = &profile.processes[0].threads[0];
+    let last = thread.samples[2];
+    assert_eq!((last.time_ns, last.weight_ns, profile.processes[0].pid), (5_000_000, 2_000_000, 7));
+    let names: Vec<_> = profile.frames_of(last.stack).map(|frame| &*profile.function(frame).name).collect();
+    assert_eq!(names, ["work", "main"]);
+    let leaf = profile.leaf(last.stack);
+    assert_eq!((profile.function(leaf).file.as_deref(), leaf.line), (Some("app.c"), Some(12)));
+    assert_eq!(profile.libraries[0].build_id, [0x0a, 0xff]);
+    assert!(matches!(&thread.markers[0].kind, MarkerKind::Process(run) if &*run.command == "app --fast"));
+    assert_eq!(thread.markers[1].kind, MarkerKind::Region("round".into()));
+    for format in FORMATS {
+        assert_eq!(read_json(&file(format)).unwrap(), profile, "format {format}");
+    }
+}
+
+#[test]
+fn a_file_cut_anywhere_is_refused_as_cut() {
+    let plain = file(55).to_string().into_bytes();
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(&plain).unwrap();
+    for bytes in [encoder.finish().unwrap(), plain] {
+        assert!(read_bytes(&bytes).is_ok());
+        for length in 2..bytes.len() {
+            let result = read_bytes(&bytes[..length]);
+            assert!(matches!(result, Err(ReadCause::Cut)), "{length} bytes: {result:?}");
+        }
+    }
+}
+
+#[test]
+fn refusals_name_the_cause() {
+    assert!(refusal(70, "/meta/preprocessedProfileVersion", json!(71)).contains("71, is newer"));
+    assert!(refusal(55, "/meta/preprocessedProfileVersion", json!(54)).contains("54, is older"));
+    assert!(refusal(55, "/meta", json!({"version": 30})).contains("not a processed"));
+    let ours = json!({"preprocessedProfileVersion": 55, "forkprof": {"version": 99, "samples": []}});
+    assert!(refusal(55, "/meta", ours).contains("upgrade forkprof"));
+    assert!(refusal(55, "/threads/0/stackTable/prefix/1", json!(1)).contains("before its caller"));
+    assert!(refusal(66, "/shared/stackTable/prefixOffset/1", json!(2)).contains("before the table"));
+    assert!(refusal(60, "/threads/0/samples/stack/0", json!(9)).contains("stackTable has no entry 9"));
+    assert!(refusal(55, "/threads/0/samples/weightType", json!("bytes")).contains("not times"));
+    assert!(refusal(55, "/threads/0/samples/weight", json!([1e300, 1, 1])).contains("decades"));
+}
+
+#[test]
+fn another_profilers_samples_without_cpu_are_blocked_time() {
+    let mut file = file(55);
+    file["threads"][0]["samples"]["threadCPUDelta"] = json!([0, 2000, 0]);
+    let profile = read_json(&file).unwrap();
+    let samples = &profile.processes[0].threads[0].samples;
+    let blocked: Vec<bool> = samples.iter().map(|sample| profile.is_off_cpu(sample.stack)).collect();
+    assert_eq!(blocked, [false, false, true]);
+}
+
+fn pointers(value: &Value, path: String, found: &mut Vec<String>) {
+    match value {
+        Value::Object(map) => {
+            map.iter().for_each(|(key, item)| pointers(item, format!("{path}/{key}"), found))
+        }
+        Value::Array(list) => {
+            list.iter().enumerate().for_each(|(i, item)| pointers(item, format!("{path}/{i}"), found))
+        }
+        _ => {}
+    }
+    found.push(path);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_consistent(format in FORMATS, place: prop::sample::Index, damage in 0..8usize) {
+        let mut file = file(format);
+        let mut places = Vec::new();
+        pointers(&file, String::new(), &mut places);
+        let damages = json!([null, -1, 1, 5, 4294967295u32, 1e308, [], "x"]);
+        *file.pointer_mut(place.get::<String>(&places)).unwrap() = damages[damage].clone();
+        if let Ok(profile) = read_json(&file) {
+            let self_ns = profile.self_ns_by_stack();
+            prop_assert!(Coverage::of(&profile, &self_ns).cpu_ns <= self_ns.iter().sum());
+            let mut libraries = profile.functions.iter().filter_map(|function| function.library);
+            prop_assert!(libraries.all(|index| (index as usize) < profile.libraries.len()));
+        }
+    }
+}
