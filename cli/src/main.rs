@@ -1,5 +1,6 @@
 //! The `forkprof` command.
 
+mod answers;
 mod commands;
 mod failure;
 

@@ -1,5 +1,14 @@
 //! Answers from a profile: tables, exports and comparisons.
 
-mod plain;
+mod call_tree;
+pub mod diff;
+pub mod export;
+#[cfg(test)]
+mod fixture;
+mod names;
+pub mod report;
+mod select;
+mod text;
 
-pub use plain::plain;
+pub use select::{Filter, NotFound, Selection};
+pub use text::{Terminal, plain};

@@ -1,5 +1,11 @@
 //! One file for each subcommand.
 
+mod completions;
+mod diff;
+mod export;
+mod man;
+mod report;
+
 use clap::{Parser, Subcommand};
 
 use crate::failure::Outcome;
@@ -13,10 +19,27 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Show where the time in a profile went
+    Report(report::ReportArgs),
+    /// Convert a profile to a flame graph, folded stacks or pprof
+    Export(export::ExportArgs),
+    /// Tell what got slower between stored profiles, whose iterations are the runs
+    Diff(diff::DiffArgs),
+    /// Print a shell's completion script
+    Completions(completions::CompletionsArgs),
+    /// Print the manual page; read it with `forkprof man | man -l -`
+    Man,
+}
 
 impl Cli {
     pub fn run(self) -> Outcome {
-        match self.command {}
+        match self.command {
+            Command::Report(args) => args.run(),
+            Command::Export(args) => args.run(),
+            Command::Diff(args) => args.run(),
+            Command::Completions(args) => args.run(),
+            Command::Man => man::run(),
+        }
     }
 }

@@ -1,0 +1,43 @@
+//! Which profile to read, and which part of it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use clap::{Args, ValueHint};
+use forkprof_converter::firefox;
+use forkprof_converter::model::Profile;
+use forkprof_reporter::{Filter, Selection, plain};
+
+use crate::failure::Failure;
+
+#[derive(Args)]
+pub struct Input {
+    /// A Firefox Profiler profile, plain or gzipped
+    #[arg(default_value = "profile.json.gz", value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+
+    /// Keep only this program; may be repeated
+    #[arg(long, value_name = "NAME")]
+    program: Vec<String>,
+
+    /// Keep only the spans of this name from marker files
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+
+    /// Show the time that threads were blocked, in place of CPU time
+    #[arg(long)]
+    off_cpu: bool,
+}
+
+impl Input {
+    pub fn select<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Failure> {
+        let filter =
+            Filter { programs: self.program.clone(), region: self.region.clone(), off_cpu: self.off_cpu };
+        Selection::new(profile, filter).map_err(Failure::bad_input)
+    }
+}
+
+pub fn read(path: &Path) -> Result<Profile, Failure> {
+    // The message may quote the file.
+    firefox::read(path).map_err(|error| Failure::bad_input(anyhow!("{}", plain(&error.to_string()))))
+}

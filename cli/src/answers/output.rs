@@ -1,0 +1,86 @@
+//! Standard output, and files that are written whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::anyhow;
+use forkprof_reporter::Terminal;
+use serde::Serialize;
+
+use crate::failure::Failure;
+
+pub fn terminal() -> Terminal {
+    let stdout = io::stdout();
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let measured = || terminal_size::terminal_size_of(&stdout).map(|(width, _)| usize::from(width.0));
+    let stated = variable("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|&columns| columns > 0);
+    Terminal {
+        width: stated.or_else(measured).or(stdout.is_terminal().then_some(80)),
+        colour: stdout.is_terminal()
+            && variable("NO_COLOR").is_none()
+            && variable("TERM").as_deref() != Some("dumb"),
+    }
+}
+
+/// A reader that has seen enough, as `head` has, is no error.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::bad_input(anyhow!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print(text: &str) -> Result<(), Failure> {
+    print_with(|out| out.write_all(text.as_bytes()))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    print_with(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Refuses an output that is one of the inputs, or that has no folder to go in.
+pub fn check_target<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<(), Failure> {
+    let identity = |path: &Path| {
+        fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+    };
+    let problem = match identity(path) {
+        _ if path.is_dir() => "it is a folder",
+        _ if !folder_of(path).is_dir() => "its folder does not exist",
+        Some(target) if inputs.into_iter().any(|input| identity(input) == Some(target)) => {
+            "it is a profile that is being read; choose another name"
+        }
+        _ => return Ok(()),
+    };
+    Err(Failure::bad_input(anyhow!("cannot write {}: {problem}", path.display())))
+}
+
+pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let fill = |file: &File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let result = if fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        // A device, a pipe or a link must not be replaced.
+        File::create(path).and_then(|file| fill(&file))
+    } else {
+        let draft =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path));
+        draft.and_then(|draft| {
+            fill(draft.as_file())?;
+            draft.persist(path).map(drop).map_err(|error| error.error)
+        })
+    };
+    result.map_err(|error| Failure::bad_input(anyhow!("cannot write {}: {error}", path.display())))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,59 @@
+//! How `compare` and `diff` give their result.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::{Args, ValueHint};
+use forkprof_reporter::diff::{Comparison, Side};
+
+use super::output;
+use crate::failure::Outcome;
+
+const GATE_FAILED: u8 = 1;
+
+pub const EXIT_STATUS: &str =
+    "Exit status: 1 if the slowdown reaches --fail-above, 2 on any error, and otherwise 0.";
+
+#[derive(Args)]
+pub struct VerdictArgs {
+    /// Exit with 1 on a significant slowdown of this share of the CPU time or more, such as 2 or 2%
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    fail_above: Option<f64>,
+
+    /// Print Markdown for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Also draw a differential flame graph
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub svg: Option<PathBuf>,
+}
+
+impl VerdictArgs {
+    pub fn deliver(&self, base: Side, new: Side) -> Outcome {
+        let comparison = Comparison::new(base, new, self.fail_above);
+        for warning in &comparison.warnings {
+            let _ = writeln!(io::stderr(), "forkprof: warning: {warning}");
+        }
+        match (self.json, self.markdown) {
+            (true, _) => output::print_json(&comparison)?,
+            (_, true) => output::print(&comparison.to_markdown())?,
+            _ => output::print(&comparison.to_text(output::terminal()))?,
+        }
+        if let Some(path) = &self.svg {
+            output::write_file(path, |out| comparison.write_svg(out))?;
+        }
+        Ok(if comparison.failed { GATE_FAILED } else { 0 })
+    }
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("expected a percentage such as 2 or 0.5%")
+}

@@ -1,0 +1,160 @@
+//! Turns two sides' profiles into the numbers that the statistics need.
+//!
+//! A function that only one side has was renamed, inlined, added or removed. Its time is counted
+//! with that of its nearest caller that both sides have, so work that only moved changes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use forkprof_converter::model::{Profile, StackIndex};
+
+use super::analysis::{FunctionTimes, Runs, Study};
+use super::matching::Matching;
+use super::runs::{Run, cpu_samples, design, run_of};
+use crate::text::ms;
+
+pub const POOL_NAME: &str = "[smaller functions]";
+/// A function is tested alone if, on a side, it has this share of the time and this many samples.
+const LEAST_SHARE: f64 = 0.001;
+const LEAST_SAMPLES: f64 = 10.0;
+/// The index of the pool of all smaller ones.
+const POOL: usize = 0;
+
+pub struct Measurement {
+    pub study: Study,
+    /// For each function of the study.
+    pub subjects: Vec<Subject>,
+}
+
+#[derive(Default)]
+pub struct Subject {
+    /// `None` for the pool.
+    pub name: Option<usize>,
+    /// The one-sided functions that are counted with it: their mean ms per run on each side.
+    pub guests: BTreeMap<usize, [f64; 2]>,
+}
+
+/// One profile's stacks, by matched name.
+struct Stacks<'a> {
+    profile: &'a Profile,
+    names: &'a [usize],
+    side: usize,
+    self_ns: Vec<u64>,
+}
+
+impl Stacks<'_> {
+    fn name(&self, stack: usize) -> usize {
+        self.names[self.profile.leaf(stack as StackIndex).function as usize]
+    }
+
+    fn parent(&self, stack: usize) -> Option<usize> {
+        self.profile.stacks[stack].parent.map(|parent| parent as usize)
+    }
+
+    fn sampled(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.self_ns.iter().enumerate().filter(|(_, ns)| **ns > 0).map(|(stack, &ns)| (stack, ms(ns)))
+    }
+
+    /// For each stack, the nearest one towards the root whose function both sides have.
+    fn hosts(&self, presence: &[[bool; 2]]) -> Vec<Option<usize>> {
+        let mut hosts: Vec<Option<usize>> = Vec::with_capacity(self.self_ns.len());
+        for stack in 0..self.self_ns.len() {
+            let is_shared = presence[self.name(stack)] == [true; 2];
+            hosts.push(if is_shared {
+                Some(stack)
+            } else {
+                self.parent(stack).and_then(|parent| hosts[parent])
+            });
+        }
+        hosts
+    }
+}
+
+pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Matching) -> Measurement {
+    let mut profiles = Vec::new();
+    for (side, recorded) in sides.into_iter().enumerate() {
+        for (profile, names) in recorded.iter().zip(&matching.numbers[side]) {
+            let mut self_ns = vec![0; profile.stacks.len()];
+            cpu_samples(profile).for_each(|sample| self_ns[sample.stack as usize] += sample.weight_ns);
+            profiles.push(Stacks { profile, names, side, self_ns });
+        }
+    }
+    let presence = presence(&profiles, matching.names.len());
+    let hosts: Vec<_> = profiles.iter().map(|stacks| stacks.hosts(&presence)).collect();
+    let interval_ms = profiles.iter().map(|stacks| ms(stacks.profile.meta.interval_ns)).fold(1e-3, f64::max);
+
+    // The last entry stands for the stacks in which no function is shared.
+    let mut totals = vec![[0.0; 2]; matching.names.len() + 1];
+    let host_name =
+        |stacks: &Stacks, host: Option<usize>| host.map_or(matching.names.len(), |host| stacks.name(host));
+    for (stacks, hosts) in profiles.iter().zip(&hosts) {
+        stacks.sampled().for_each(|(stack, ms)| totals[host_name(stacks, hosts[stack])][stacks.side] += ms);
+    }
+    let (mut subjects, subject_of_name, pooled) = choose_subjects(&totals, interval_ms);
+
+    let run_counts = runs.each_ref().map(|profiles| profiles.iter().map(Vec::len).sum::<usize>());
+    let zero: Runs = run_counts.map(|count| vec![0.0; count]);
+    let mut functions: Vec<_> =
+        subjects.iter().map(|_| FunctionTimes { ms: zero.clone(), members: 1.0 }).collect();
+    functions[POOL].members = pooled;
+    let (mut cpu_ms, mut calls, mut first_run) = (zero, BTreeSet::new(), [0; 2]);
+    for ((stacks, hosts), runs) in profiles.iter().zip(&hosts).zip(runs.iter().flatten()) {
+        let side = stacks.side;
+        let subject = |stack: usize| subject_of_name[host_name(stacks, hosts[stack])];
+        for sample in cpu_samples(stacks.profile) {
+            let run = first_run[side] + run_of(runs, sample);
+            functions[subject(sample.stack as usize)].ms[side][run] += ms(sample.weight_ns);
+            cpu_ms[side][run] += ms(sample.weight_ns);
+        }
+        for (stack, ms) in stacks.sampled() {
+            if hosts[stack] != Some(stack) {
+                let guest = subjects[subject(stack)].guests.entry(stacks.name(stack)).or_default();
+                guest[side] += ms / run_counts[side] as f64;
+            }
+            let caller = hosts[stack].and_then(|host| stacks.parent(host));
+            calls.extend(caller.map(|caller| (subject(caller), subject(stack))));
+        }
+        first_run[side] += runs.len();
+    }
+    let wall_ms = runs.each_ref().map(|profiles| profiles.iter().flatten().map(|run| run.wall_ms).collect());
+    let calls = calls.into_iter().collect();
+    Measurement {
+        study: Study { design: design(runs), interval_ms, cpu_ms, wall_ms, functions, calls },
+        subjects,
+    }
+}
+
+/// For each name, the sides on which it is in a sampled stack.
+fn presence(profiles: &[Stacks], names: usize) -> Vec<[bool; 2]> {
+    let mut presence = vec![[false; 2]; names];
+    for stacks in profiles {
+        let mut is_used: Vec<bool> = stacks.self_ns.iter().map(|&ns| ns > 0).collect();
+        for stack in (0..is_used.len()).rev() {
+            presence[stacks.name(stack)][stacks.side] |= is_used[stack];
+            if let Some(parent) = stacks.parent(stack) {
+                is_used[parent] |= is_used[stack];
+            }
+        }
+    }
+    presence
+}
+
+/// The subjects, the subject of each entry of `totals`, and the pool's effective number of members.
+fn choose_subjects(totals: &[[f64; 2]], interval_ms: f64) -> (Vec<Subject>, Vec<usize>, f64) {
+    let least = [0, 1].map(|side| {
+        (LEAST_SHARE * totals.iter().map(|total| total[side]).sum::<f64>()).max(LEAST_SAMPLES * interval_ms)
+    });
+    let mut subjects = vec![Subject::default()];
+    let mut subject_of_name = vec![POOL; totals.len()];
+    let (mut pooled, mut squares) = (0.0, f64::MIN_POSITIVE);
+    for (name, [base, new]) in totals.iter().enumerate() {
+        if *base >= least[0] || *new >= least[1] {
+            subject_of_name[name] = subjects.len();
+            subjects
+                .push(Subject { name: Some(name).filter(|_| name + 1 < totals.len()), ..Subject::default() });
+        } else {
+            pooled += base + new;
+            squares += (base + new).powi(2);
+        }
+    }
+    (subjects, subject_of_name, (pooled * pooled / squares).max(1.0))
+}

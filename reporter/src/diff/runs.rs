@@ -1,0 +1,63 @@
+//! The runs in a profile, and whether two sides' runs took turns.
+
+use forkprof_converter::model::{MarkerKind, Profile, Sample};
+
+use super::analysis::Design;
+use crate::text::ms;
+
+pub struct Run {
+    start_ns: u64,
+    pub start_unix_ms: f64,
+    pub wall_ms: f64,
+    pub failed: bool,
+}
+
+/// In order of time. A profile without iterations is one run.
+pub fn runs(profile: &Profile) -> Vec<Run> {
+    let run = |start_ns: u64, end_ns: u64, failed| Run {
+        start_ns,
+        start_unix_ms: profile.meta.start_unix_ms + ms(start_ns),
+        wall_ms: ms(end_ns.saturating_sub(start_ns)),
+        failed,
+    };
+    let markers = profile.threads().flat_map(|thread| &thread.markers);
+    let iterations = markers.filter_map(|marker| match marker.kind {
+        MarkerKind::Iteration { exit_status, .. } => {
+            Some(run(marker.start_ns, marker.end_ns, exit_status != 0))
+        }
+        _ => None,
+    });
+    let mut runs: Vec<Run> = iterations.collect();
+    runs.sort_by_key(|run| run.start_ns);
+    if runs.is_empty() {
+        let times = || samples(profile).map(|sample| sample.time_ns);
+        let end_ns = times().max().map_or(0, |last| last + profile.meta.interval_ns);
+        runs.push(run(times().min().unwrap_or(0), end_ns, false));
+    }
+    runs
+}
+
+/// The latest run that began before a sample.
+pub fn run_of(runs: &[Run], sample: &Sample) -> usize {
+    runs.partition_point(|run| run.start_ns <= sample.time_ns).saturating_sub(1)
+}
+
+fn samples(profile: &Profile) -> impl Iterator<Item = &Sample> {
+    profile.threads().flat_map(|thread| &thread.samples)
+}
+
+pub fn cpu_samples(profile: &Profile) -> impl Iterator<Item = &Sample> {
+    samples(profile).filter(|sample| !profile.is_off_cpu(sample.stack))
+}
+
+/// The sides are interleaved if their n-th runs, as given, both come before both of the next.
+pub fn design(sides: &[Vec<Vec<Run>>; 2]) -> Design {
+    let starts = |side: usize| sides[side].iter().flatten().map(|run| run.start_unix_ms);
+    let rounds: Vec<(f64, f64)> = starts(0).zip(starts(1)).map(|(a, b)| (a.min(b), a.max(b))).collect();
+    let take_turns = rounds.is_sorted_by(|earlier, later| earlier.1 < later.0);
+    if rounds.len() > 1 && starts(0).count() == starts(1).count() && take_turns {
+        Design::Interleaved
+    } else {
+        Design::Separate(sides.each_ref().map(Vec::len))
+    }
+}

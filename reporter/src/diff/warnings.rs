@@ -1,0 +1,58 @@
+//! Reasons to doubt a comparison.
+
+use std::collections::BTreeSet;
+
+use forkprof_converter::model::{Profile, Recording};
+
+use super::runs::{Run, cpu_samples};
+use crate::text::{count, plain};
+
+pub fn of(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2]) -> Vec<String> {
+    type Describe = fn(&Profile) -> Option<String>;
+    let aspects: [(&str, Describe); 4] = [
+        ("machine", |profile| {
+            profile.meta.recording.as_ref().map(|r| format!("{} × {}", r.cpu_count, r.cpu_model))
+        }),
+        ("machine's system", |profile| profile.meta.recording.as_ref().map(|recording| recording.os.clone())),
+        ("sampling rate", |profile| Some(format!("{:.0} Hz", 1e9 / profile.meta.interval_ns.max(1) as f64))),
+        ("recording mode", |profile| {
+            Some(profile.meta.recording.as_ref().map_or("another profiler".into(), mode))
+        }),
+    ];
+    let mut warnings = Vec::new();
+    for (aspect, describe) in aspects {
+        let [base, new] = sides.map(|profiles| profiles.iter().filter_map(describe).collect::<BTreeSet<_>>());
+        if base.union(&new).count() > 1 {
+            let [base, new] = [base, new].map(|values| Vec::from_iter(values).join(" and "));
+            warnings.push(format!("The {aspect} differs: {base} for the base, {new} for the new side."));
+        }
+    }
+    for ((side, profiles), runs) in ["base", "new side"].into_iter().zip(sides).zip(runs) {
+        let failed = runs.iter().flatten().filter(|run| run.failed).count();
+        if failed > 0 {
+            warnings.push(format!("The command failed in {} of the {side}.", count(failed, "run")));
+        }
+        let recordings = profiles.iter().filter_map(|profile| profile.meta.recording.as_ref());
+        let lost = recordings.fold(0, |lost: u64, recording| lost.saturating_add(recording.lost_samples));
+        if lost > 0 {
+            warnings
+                .push(format!("The {side} lost {}; a lower rate may help.", count(lost as usize, "sample")));
+        }
+        if profiles.iter().any(|profile| cpu_samples(profile).next().is_none()) {
+            warnings.push(format!("A profile of the {side} holds no CPU time."));
+        }
+    }
+    warnings.iter().map(|warning| plain(warning).into_owned()).collect()
+}
+
+fn mode(recording: &Recording) -> String {
+    let features = [
+        (recording.kernel_sampled, " + kernel"),
+        (recording.off_cpu, " + off-CPU"),
+        (recording.jit, " + JIT"),
+    ];
+    features
+        .iter()
+        .filter(|(is_on, _)| *is_on)
+        .fold(recording.source.clone(), |mode, (_, feature)| mode + feature)
+}

@@ -1,0 +1,72 @@
+//! Interactive flame graphs, drawn by inferno.
+
+use std::io::{self, Write};
+
+use forkprof_converter::model::Category;
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use super::folded::{for_each_stack, frame, microseconds};
+use crate::call_tree::CallTree;
+use crate::select::Selection;
+use crate::text::{duration, ms, plain};
+
+const LONGEST_TITLE: usize = 100;
+
+pub fn write_svg(selection: &Selection, out: impl Write) -> io::Result<()> {
+    let tree = CallTree::by_program(selection);
+    let mut palette = PaletteMap::default();
+    for node in &tree.nodes {
+        if let Some(colour) = colour(node.category, node.parent.is_none() || node.name.starts_with('[')) {
+            palette.insert(frame(node.name), colour);
+        }
+    }
+    let kind = if selection.filter.off_cpu { "blocked" } else { "of CPU time" };
+    let subtitle = format!("{} {kind}. Click a frame to zoom.", duration(ms(selection.total_ns())));
+    let mut options = options(&selection.profile.meta.name, subtitle);
+    options.palette_map = Some(&mut palette);
+    let counts = |node: usize| Some(microseconds(tree.nodes[node].self_ns)).filter(|&time| time > 0);
+    draw(&tree, &mut options, |node| counts(node).map(|time| time.to_string()), out)
+}
+
+pub(crate) fn options<'a>(title: &str, subtitle: String) -> Options<'a> {
+    let mut options = Options::default();
+    options.title = plain(title).chars().take(LONGEST_TITLE).collect();
+    options.subtitle = Some(subtitle);
+    options.count_name = "µs".to_owned();
+    options.deterministic = true;
+    options.bgcolors = Some(BackgroundColor::Flat(Color::new(250, 250, 250)));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options
+}
+
+/// Draws the nodes for which `counts` gives the end of a folded line.
+pub(crate) fn draw(
+    tree: &CallTree,
+    options: &mut Options,
+    counts: impl Fn(usize) -> Option<String>,
+    out: impl Write,
+) -> io::Result<()> {
+    let mut lines = Vec::new();
+    for_each_stack(tree, |node, stack| {
+        lines.extend(counts(node).map(|counts| format!("{stack} {counts}")));
+        Ok(())
+    })?;
+    if lines.is_empty() {
+        return Err(io::Error::other("there are no samples to draw"));
+    }
+    flamegraph::from_lines(options, lines.iter().map(String::as_str), out)
+}
+
+/// Native code is left to inferno's warm colours.
+fn colour(category: Category, is_label: bool) -> Option<Color> {
+    let (red, green, blue) = match category {
+        Category::OffCpu => (150, 185, 235),
+        _ if is_label => (200, 200, 200),
+        Category::Kernel => (205, 165, 225),
+        Category::JavaScript(_) | Category::Python | Category::Java | Category::DotNet => (125, 205, 130),
+        Category::Jit => (130, 205, 200),
+        Category::Other | Category::User | Category::NoStack => return None,
+    };
+    Some(Color::new(red, green, blue))
+}

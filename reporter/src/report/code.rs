@@ -1,0 +1,139 @@
+//! Time by function, library or source line.
+
+use std::hash::Hash;
+
+use forkprof_converter::model::{Category, Frame, Function, Profile, StackIndex};
+
+use super::Row;
+use crate::names::{Numbering, base_name};
+use crate::select::Selection;
+
+pub fn by_function(selection: &Selection) -> Vec<Row> {
+    let profile = selection.profile;
+    // Scripts share a library, and one name often stands in many of their files.
+    let key = |frame: &Frame| {
+        let function = profile.function(frame);
+        (&*function.name, library(profile, function), function.file.as_deref().filter(|_| function.is_script))
+    };
+    let row = |((name, library, _), frame, time): ((&str, Option<&str>, _), &Frame, Time)| Row {
+        library: library.map(String::from),
+        file: profile.function(frame).file.as_deref().map(String::from),
+        ..time.row(name)
+    };
+    tally(selection, key).map(row).collect()
+}
+
+pub fn by_library(selection: &Selection) -> Vec<Row> {
+    let profile = selection.profile;
+    let key = |frame: &Frame| {
+        let function = profile.function(frame);
+        match (frame.category, library(profile, function)) {
+            (Category::JavaScript(_) | Category::Python | Category::Java | Category::DotNet, _) => {
+                (frame.category.name(), true)
+            }
+            (_, Some(name)) => (name, false),
+            (Category::Kernel, None) => ("kernel", true),
+            (_, None) if function.name.starts_with('[') => (&*function.name, false),
+            (Category::Jit, None) => ("JIT", true),
+            (_, None) => ("no library", true),
+        }
+    };
+    let name = |(name, is_label): (&str, bool)| if is_label { format!("[{name}]") } else { name.to_owned() };
+    tally(selection, key).map(|(key, _, time)| time.row(name(key))).collect()
+}
+
+pub fn by_line(selection: &Selection) -> Vec<Row> {
+    type Place<'a> = (&'a str, u32);
+    let profile = selection.profile;
+    let key = |frame: &Frame| {
+        let function = profile.function(frame);
+        (&*function.name, function.file.as_deref().zip(frame.line))
+    };
+    let row = |((function, place), _, time): ((&str, Option<Place>), _, Time)| match place {
+        Some((file, line)) => Row {
+            file: Some(file.to_owned()),
+            line: Some(line),
+            function: Some(function.to_owned()),
+            ..time.row(format!("{}:{line}", base_name(file)))
+        },
+        None if function.starts_with('[') => time.row(function),
+        None => Row { function: Some(function.to_owned()), ..time.row(format!("[no line] {function}")) },
+    };
+    tally(selection, key).map(row).collect()
+}
+
+fn library<'a>(profile: &'a Profile, function: &Function) -> Option<&'a str> {
+    function.library.map(|index| &*profile.libraries[index as usize].name)
+}
+
+/// The stack that is charged with a sample. All waits end in the same few frames, so for them it
+/// is the last frame of the program's own.
+pub fn charged(profile: &Profile, stack: StackIndex) -> StackIndex {
+    if !profile.is_off_cpu(stack) {
+        return stack;
+    }
+    let mut ancestry = std::iter::successors(Some(stack), |&stack| profile.stacks[stack as usize].parent);
+    let is_own =
+        |&stack: &StackIndex| !matches!(profile.leaf(stack).category, Category::OffCpu | Category::Kernel);
+    ancestry.find(is_own).unwrap_or(stack)
+}
+
+#[derive(Default, Clone, Copy)]
+struct Time {
+    self_ns: u64,
+    total_ns: u64,
+}
+
+impl Time {
+    fn row(self, name: impl Into<String>) -> Row {
+        Row::new(name, self.self_ns, self.total_ns)
+    }
+}
+
+/// The time of each key that has any, with one of its frames.
+fn tally<'a, K: Clone + Eq + Hash>(
+    selection: &Selection<'a>,
+    key: impl Fn(&Frame) -> K,
+) -> impl Iterator<Item = (K, &'a Frame, Time)> {
+    let profile = selection.profile;
+    let mut keys = Numbering::default();
+    let key_of_frame: Vec<usize> = profile.frames.iter().map(|frame| keys.number(key(frame))).collect();
+    let key_of = |stack: usize| key_of_frame[profile.stacks[stack].frame as usize];
+    let mut times = vec![Time::default(); keys.keys.len()];
+    let mut below = vec![0; profile.stacks.len()];
+    for (stack, &ns) in (0..).zip(&selection.self_ns).filter(|(_, ns)| **ns > 0) {
+        let stack = charged(profile, stack) as usize;
+        below[stack] += ns;
+        times[key_of(stack)].self_ns += ns;
+    }
+    let mut children = vec![Vec::new(); profile.stacks.len()];
+    let mut waiting = Vec::new();
+    for stack in (0..profile.stacks.len()).rev() {
+        match profile.stacks[stack].parent {
+            _ if below[stack] == 0 => {}
+            Some(parent) => {
+                below[parent as usize] += below[stack];
+                children[parent as usize].push(stack);
+            }
+            None => waiting.push((stack, true)),
+        }
+    }
+    // A key counts once however often it recurs, so only its outermost frames add to its total.
+    let mut depth = vec![0u32; times.len()];
+    let mut frames = vec![None; times.len()];
+    while let Some((stack, entering)) = waiting.pop() {
+        let key = key_of(stack);
+        if !entering {
+            depth[key] -= 1;
+            continue;
+        }
+        if depth[key] == 0 {
+            times[key].total_ns += below[stack];
+            frames[key].get_or_insert(profile.leaf(stack as StackIndex));
+        }
+        depth[key] += 1;
+        waiting.push((stack, false));
+        waiting.extend(children[stack].iter().map(|&child| (child, true)));
+    }
+    keys.keys.into_iter().zip(frames).zip(times).filter_map(|((key, frame), time)| Some((key, frame?, time)))
+}

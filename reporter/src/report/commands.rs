@@ -1,0 +1,155 @@
+//! Time by command line.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Row, tracks};
+use crate::names::{arguments, base_name};
+use crate::select::Selection;
+use crate::text::ms;
+
+/// A program's command lines are shown whole unless one is longer than this.
+const LONG_COMMAND: usize = 60;
+const LONG_ARGUMENT: usize = 40;
+
+#[derive(Default)]
+struct Command {
+    ns: u64,
+    wall_ns: u64,
+    runs: u64,
+}
+
+pub fn by_command(selection: &Selection) -> Vec<Row> {
+    if selection.family.runs.is_empty() {
+        return tracks::by_program(selection);
+    }
+    let times = time_by_run(selection);
+    let mut programs: BTreeMap<&str, BTreeMap<&str, Command>> = BTreeMap::new();
+    for (index, run) in selection.runs() {
+        let commands = programs.entry(&selection.profile.processes[run.track].name).or_default();
+        let command = commands.entry(&run.process.command).or_default();
+        command.ns += times[index];
+        command.wall_ns = command.wall_ns.saturating_add(run.end_ns.saturating_sub(run.start_ns));
+        command.runs += u64::from(run.process.count);
+    }
+    let mut rows = Vec::new();
+    for (program, commands) in programs {
+        let names = shorten(&commands.keys().copied().collect::<Vec<_>>());
+        rows.extend(commands.into_iter().zip(names).map(|((line, command), name)| Row {
+            program: Some(program.to_owned()),
+            command: Some(line.to_owned()),
+            runs: Some(command.runs),
+            wall_ms: Some(ms(command.wall_ns)),
+            ..Row::new(name, command.ns, command.ns)
+        }));
+    }
+    rows
+}
+
+/// A marker has a process's exact CPU time; only samples can tell a part of it.
+fn time_by_run(selection: &Selection) -> Vec<u64> {
+    let family = &selection.family;
+    if selection.filter.region.is_none() && !selection.filter.off_cpu {
+        return family.runs.iter().map(|run| run.process.cpu_ns).collect();
+    }
+    let mut times = vec![0; family.runs.len()];
+    for thread in &selection.threads {
+        for sample in &thread.samples {
+            if let Some(run) = family.run_at(thread.track, sample.time_ns) {
+                times[run] += sample.weight_ns;
+            }
+        }
+    }
+    times
+}
+
+/// Short names for the distinct command lines of one program. No two come out alike.
+fn shorten(commands: &[&str]) -> Vec<String> {
+    let mut names: Vec<String> = commands.iter().map(|&command| command.to_owned()).collect();
+    if commands.iter().all(|command| command.len() <= LONG_COMMAND) {
+        return names;
+    }
+    let split: Vec<Vec<String>> = commands.iter().map(|command| arguments(command)).collect();
+    let mut users: FxHashMap<&str, usize> = FxHashMap::default();
+    for words in &split {
+        for word in words.iter().map(String::as_str).collect::<FxHashSet<_>>() {
+            *users.entry(word).or_default() += 1;
+        }
+    }
+    let mut taken: FxHashSet<String> = FxHashSet::default();
+    let mut open: Vec<usize> = (0..commands.len()).collect();
+    // From terse to full: the arguments that few share, then those that not all share.
+    for (most_users, is_terse) in [(commands.len().div_ceil(2), true), (commands.len() - 1, false)] {
+        let keep = |word: &str| users[word] <= most_users && !(is_terse && is_scratch(word));
+        let tried: Vec<String> = open.iter().map(|&index| abridge(&split[index], keep, is_terse)).collect();
+        let mut uses: FxHashMap<&str, usize> = FxHashMap::default();
+        tried.iter().for_each(|name| *uses.entry(name).or_default() += 1);
+        let mut attempts = tried.iter();
+        open.retain(|&index| {
+            let unique = attempts.next().filter(|&name| uses[&**name] == 1 && taken.insert(name.clone()));
+            unique.map(|name| names[index].clone_from(name)).is_none()
+        });
+    }
+    names
+}
+
+/// Whether an argument differs only because a tool made it up: a temporary file or a hash.
+fn is_scratch(word: &str) -> bool {
+    let has_hash = word.split(|c: char| !c.is_ascii_hexdigit()).any(|digits| digits.len() == 16);
+    let is_source = word.ends_with(".rs");
+    let name = base_name(word);
+    let is_gcc_temporary = word.contains("/tmp/") && name.starts_with("cc") && name.find('.') == Some(8);
+    (has_hash && !is_source) || is_gcc_temporary
+}
+
+fn abridge(words: &[String], keep: impl Fn(&str) -> bool, is_terse: bool) -> String {
+    let Some((program, arguments)) = words.split_first() else { return String::new() };
+    let mut parts = vec![if is_terse { base_name(program) } else { program }.to_owned()];
+    let mut shown = FxHashSet::default();
+    for word in arguments {
+        if keep(word) && (shown.insert(word) || !is_terse) {
+            // A long path keeps its last three parts.
+            let tail = word.rmatch_indices('/').nth(2).filter(|_| is_terse && word.len() > LONG_ARGUMENT);
+            let is_path = !word.starts_with('-') && !word.contains(' ');
+            parts.push(match tail {
+                Some((start, _)) if is_path && start > 0 => format!("…{}", &word[start..]),
+                _ if word.contains(char::is_whitespace) => shell_words::quote(word).into_owned(),
+                _ => word.clone(),
+            });
+        } else if parts.last().is_some_and(|last| last != "…") {
+            parts.push("…".to_owned());
+        }
+    }
+    parts.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FLAGS: &str = "-quiet -I include -I vendor/include -D NDEBUG -O2 -Wall -Wextra";
+
+    #[test]
+    fn a_build_shows_its_source_files() {
+        let cc1 =
+            |file| format!("/usr/lib/gcc/cc1 {FLAGS} {file}.c -dumpbase {file}.c -o /tmp/cc{file}12345.s");
+        assert_eq!(
+            shorten(&[&cc1("a"), &cc1("b"), &cc1("c")]),
+            ["cc1 … a.c …", "cc1 … b.c …", "cc1 … c.c …"]
+        );
+    }
+
+    #[test]
+    fn short_commands_stay_whole() {
+        assert_eq!(shorten(&["./once 1 a", "./once 1 b"]), ["./once 1 a", "./once 1 b"]);
+    }
+
+    #[test]
+    fn commands_that_differ_never_look_alike() {
+        let tails = ["a b", "b a", "a b -o /tmp/ccAAAAAA.s", "a b -o /tmp/ccBBBBBB.s", "a a b", "'cut"];
+        let commands = tails.map(|tail| format!("cc {FLAGS} {tail}"));
+        let names = shorten(&commands.each_ref().map(String::as_str));
+        assert_eq!(names.iter().collect::<FxHashSet<_>>().len(), commands.len(), "{names:?}");
+    }
+}

@@ -1,0 +1,159 @@
+//! What is slow: one profile as a table or a tree.
+
+mod code;
+mod commands;
+mod suites;
+#[cfg(test)]
+mod tests;
+mod text;
+mod tracks;
+mod trees;
+
+use serde::Serialize;
+
+use crate::select::{NotFound, Selection};
+use crate::text::{Terminal, ms};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum View {
+    Function,
+    Program,
+    Command,
+    Thread,
+    Library,
+    Line,
+    Region,
+    Test,
+    Tree,
+    /// The callers of the function with this name, or with this in its name.
+    Callers(String),
+}
+
+/// Serialises as the output of `report --json`.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    schema: u32,
+    name: String,
+    view: &'static str,
+    /// Which time the rows hold: `cpu` or `off-cpu`.
+    time: &'static str,
+    cpu_ms: f64,
+    off_cpu_ms: f64,
+    lost_samples: u64,
+    stack_share: f64,
+    truncated_share: f64,
+    unnamed_share: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outside_ms: Option<f64>,
+    notes: Vec<String>,
+    rows: Vec<Row>,
+    #[serde(skip)]
+    layout: text::Layout,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Row {
+    name: String,
+    self_ms: f64,
+    total_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    library: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    program: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runs: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wall_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hottest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depth: Option<usize>,
+}
+
+impl Row {
+    fn new(name: impl Into<String>, self_ns: u64, total_ns: u64) -> Self {
+        Self { name: name.into(), self_ms: ms(self_ns), total_ms: ms(total_ns), ..Self::default() }
+    }
+}
+
+/// How many rows to keep.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Limit {
+    All,
+    Top(usize),
+    /// As many as a person takes in at a glance.
+    Screenful,
+}
+
+const SCREENFUL_ROWS: usize = 25;
+
+impl Report {
+    pub fn new(selection: &Selection, view: View, limit: Limit) -> Result<Self, NotFound> {
+        let recording = selection.profile.meta.recording.as_ref();
+        let mut notes = recording.map(|recording| recording.notes.clone()).unwrap_or_default();
+        let mut outside_ms = None;
+        let ranked = |rows| rank(rows, limit);
+        let (name, (rows, hidden)) = match &view {
+            View::Function => ("function", ranked(code::by_function(selection))),
+            View::Library => ("library", ranked(code::by_library(selection))),
+            View::Line => ("line", ranked(code::by_line(selection))),
+            View::Program => ("program", ranked(tracks::by_program(selection))),
+            View::Thread => ("thread", ranked(tracks::by_thread(selection))),
+            View::Region => ("region", ranked(tracks::by_region(selection))),
+            View::Command => ("command", ranked(commands::by_command(selection))),
+            View::Test => {
+                let tests = suites::by_test(selection);
+                outside_ms = Some(ms(tests.outside_ns));
+                notes.extend(tests.note.map(String::from));
+                ("test", ranked(tests.rows))
+            }
+            View::Tree => ("tree", trees::callees(selection, limit)),
+            View::Callers(function) => ("callers", trees::callers(selection, function, limit)?),
+        };
+        let coverage = &selection.coverage;
+        Ok(Self {
+            schema: 1,
+            name: selection.profile.meta.name.clone(),
+            view: name,
+            time: if selection.filter.off_cpu { "off-cpu" } else { "cpu" },
+            cpu_ms: ms(coverage.cpu_ns),
+            off_cpu_ms: ms(selection.off_cpu_ns),
+            lost_samples: recording.map_or(0, |recording| recording.lost_samples),
+            stack_share: coverage.stack_share(),
+            truncated_share: coverage.truncated_share(),
+            unnamed_share: coverage.unnamed_share(),
+            outside_ms,
+            notes,
+            rows,
+            layout: text::Layout { view, filter: selection.filter.clone(), hidden },
+        })
+    }
+
+    pub fn to_text(&self, terminal: Terminal) -> String {
+        text::render(self, terminal)
+    }
+}
+
+/// Also returns the number of rows left out.
+fn rank(mut rows: Vec<Row>, limit: Limit) -> (Vec<Row>, usize) {
+    rows.sort_by(|a, b| {
+        let by_time = b.self_ms.total_cmp(&a.self_ms).then(b.total_ms.total_cmp(&a.total_ms));
+        by_time.then_with(|| a.name.cmp(&b.name))
+    });
+    let all = rows.len();
+    rows.truncate(match limit {
+        Limit::All => all,
+        Limit::Top(count) => count,
+        Limit::Screenful => SCREENFUL_ROWS,
+    });
+    let hidden = all - rows.len();
+    (rows, hidden)
+}

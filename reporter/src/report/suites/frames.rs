@@ -1,0 +1,149 @@
+//! Finds the test that a stack belongs to, from the frames of its runner.
+
+use forkprof_converter::model::{Category, Frame, Function, Profile, labels};
+use rustc_hash::FxHashMap;
+
+use crate::names::{Numbering, base_name};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Runner {
+    Rust,
+    Go,
+    Python,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Test<'a> {
+    pub runner: Runner,
+    pub name: &'a str,
+    /// Python's names do not say where they are from.
+    pub file: Option<&'a str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Place {
+    Outside,
+    /// The stack is missing or has lost its root, and what is left does not tell.
+    Unknown,
+    /// Below the frame from which a runner calls tests.
+    Under(Runner),
+    /// In a Python function that the runner called: the test, unless it is a decorator's wrapper.
+    Perhaps(usize),
+    /// In the test with this number.
+    In(usize),
+}
+
+/// The tests, and the place of each stack.
+pub fn places(profile: &Profile) -> (Vec<Test<'_>>, Vec<Place>) {
+    let mut tests = Numbering::default();
+    let mut places: Vec<Place> = Vec::with_capacity(profile.stacks.len());
+    for stack in &profile.stacks {
+        let frame = &profile.frames[stack.frame as usize];
+        let above = stack.parent.map_or_else(|| root_place(profile, frame), |parent| places[parent as usize]);
+        places.push(step(above, profile.function(frame), frame.category, &mut tests));
+    }
+    // Threads and goroutines that a test starts have no runner above them, but run its closures.
+    let compiled = tests.keys.iter().enumerate().filter(|(_, test)| test.runner != Runner::Python);
+    let known: FxHashMap<&str, usize> = compiled.map(|(number, test)| (test.name, number)).collect();
+    let closure_of = |function: &Function| {
+        let owner = go_owner(rust_owner(&function.name));
+        known.get(owner).copied().filter(|_| owner.len() < function.name.len())
+    };
+    let owners: Vec<Option<usize>> = profile.functions.iter().map(closure_of).collect();
+    for (index, stack) in profile.stacks.iter().enumerate() {
+        if matches!(places[index], Place::Outside | Place::Unknown) {
+            let owner = owners[profile.frames[stack.frame as usize].function as usize];
+            match (stack.parent.map(|parent| places[parent as usize]), owner) {
+                (Some(Place::In(test)), _) | (_, Some(test)) => places[index] = Place::In(test),
+                _ => {}
+            }
+        }
+    }
+    (tests.keys, places)
+}
+
+fn root_place(profile: &Profile, frame: &Frame) -> Place {
+    let is_label = matches!(frame.category, Category::NoStack | Category::OffCpu | Category::Kernel);
+    if is_label || &*profile.function(frame).name == labels::TRUNCATED {
+        Place::Unknown
+    } else {
+        Place::Outside
+    }
+}
+
+fn step<'a>(
+    above: Place,
+    function: &'a Function,
+    category: Category,
+    tests: &mut Numbering<Test<'a>>,
+) -> Place {
+    let name = &*function.name;
+    let mut test = |runner, name, file| tests.number(Test { runner, name, file });
+    let file = function.file.as_deref();
+    if let Some(runner) = runner_of(name).filter(|_| !matches!(above, Place::In(_))) {
+        return Place::Under(runner);
+    }
+    match above {
+        Place::Under(Runner::Rust) if !is_rust_runtime(name) && category != Category::Kernel => {
+            Place::In(test(Runner::Rust, rust_owner(name), None))
+        }
+        Place::Under(Runner::Go) if name.starts_with("testing.") || name.starts_with("runtime.") => above,
+        Place::Under(Runner::Go) if name.contains('.') && category != Category::Kernel => {
+            Place::In(test(Runner::Go, go_owner(name), None))
+        }
+        _ if category != Category::Python => above,
+        Place::Under(Runner::Python) | Place::Perhaps(_) if is_python_test(name) => {
+            Place::In(test(Runner::Python, name, file))
+        }
+        Place::Under(Runner::Python) => Place::Perhaps(test(Runner::Python, name, file)),
+        Place::Unknown
+            if is_python_test(name) && file.is_some_and(|file| base_name(file).contains("test")) =>
+        {
+            Place::In(test(Runner::Python, name, file))
+        }
+        _ => above,
+    }
+}
+
+fn runner_of(name: &str) -> Option<Runner> {
+    match name {
+        "testing.tRunner" | "testing.fRunner" | "testing.runExample" | "testing.(*B).runN" => {
+            Some(Runner::Go)
+        }
+        "pytest_pyfunc_call" => Some(Runner::Python),
+        _ if name.ends_with("._callTestMethod") => Some(Runner::Python),
+        _ if name.starts_with("test::__rust_begin_short_backtrace") => Some(Runner::Rust),
+        _ => None,
+    }
+}
+
+fn is_rust_runtime(name: &str) -> bool {
+    !name.contains("::")
+        || ["<", "core::", "std::", "alloc::", "test::"].iter().any(|start| name.starts_with(start))
+}
+
+fn is_python_test(name: &str) -> bool {
+    !name.contains("<locals>") && name.rsplit('.').next().is_some_and(|last| last.starts_with("test"))
+}
+
+/// The function that holds a closure: `a::b` for `a::b::{{closure}}`.
+fn rust_owner(name: &str) -> &str {
+    name.split_once("::{").map_or(name, |(owner, _)| owner)
+}
+
+/// The function that holds a closure, as a subtest is: `pkg.TestA` for `pkg.TestA.func1.2`.
+fn go_owner(name: &str) -> &str {
+    let package_end = name.rfind('/').unwrap_or(0);
+    let is_closure = |part: &str| {
+        let number = ["func", "gowrap", "deferwrap"].iter().find_map(|word| part.strip_prefix(word));
+        number.is_some_and(|number| number.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    let mut dots = name[package_end..].match_indices('.').map(|(offset, _)| package_end + offset).skip(1);
+    let first_dot = dots.clone().next();
+    let holds_closure = dots.any(|dot| is_closure(&name[dot + 1..]));
+    // A closure from an inlined helper is named `pkg.TestA.helper.func1`.
+    match first_dot {
+        Some(dot) if holds_closure && !name[..dot].ends_with(')') => &name[..dot],
+        _ => name,
+    }
+}

@@ -1,0 +1,207 @@
+//! Time by test.
+
+mod frames;
+
+use forkprof_converter::model::{Profile, Sample, ThreadTrack};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::frames::{Place, Runner, Test};
+use super::{Row, code};
+use crate::names::{Numbering, arguments, base_name, without_cargo_hash};
+use crate::select::{SelectedThread, Selection};
+
+/// The kernel keeps this many bytes of a thread's name, and libtest names threads for their tests.
+const THREAD_NAME_BYTES: usize = 15;
+const CUT_NAMES: &str = "A name that ends in … is cut: the optimiser left no frame of that test, and tests that begin \
+                         alike share the row. Build with debug info, or run them with nextest.";
+
+pub struct Tests {
+    pub rows: Vec<Row>,
+    pub outside_ns: u64,
+    pub note: Option<&'static str>,
+}
+
+pub fn by_test(selection: &Selection) -> Tests {
+    let profile = selection.profile;
+    let mut finder = Finder::new(selection);
+    let mut times: FxHashMap<usize, FxHashMap<&str, u64>> = FxHashMap::default();
+    let mut outside_ns = 0;
+    for thread in &selection.threads {
+        for (sample, test) in thread.samples.iter().zip(finder.tests_of(thread)) {
+            let function = &*profile.function(profile.leaf(code::charged(profile, sample.stack))).name;
+            match test {
+                Some(test) => {
+                    *times.entry(test).or_default().entry(function).or_default() += sample.weight_ns
+                }
+                None => outside_ns += sample.weight_ns,
+            }
+        }
+    }
+    let row = |(test, functions): (usize, FxHashMap<&str, u64>)| {
+        let ns = functions.values().sum();
+        let hottest = functions.into_iter().max_by_key(|&(name, ns)| (ns, name));
+        Row {
+            hottest: hottest.map(|(name, _)| name.to_owned()),
+            ..Row::new(&finder.names.keys[test], ns, ns)
+        }
+    };
+    let rows: Vec<Row> = times.into_iter().map(row).collect();
+    let note = rows.iter().any(|row| row.name.ends_with('…')).then_some(CUT_NAMES);
+    Tests { rows, outside_ns, note }
+}
+
+/// Gives each sample the number of its test's full name.
+struct Finder<'s, 'a> {
+    selection: &'s Selection<'a>,
+    names: Numbering<String>,
+    tests: Vec<(Test<'a>, usize)>,
+    places: Vec<Place>,
+    /// For each process that nextest started for one test, and for its descendants.
+    test_of_run: Vec<Option<usize>>,
+    /// The tests that ran on the threads of one name, by program.
+    rust_threads: FxHashMap<(&'a str, &'a str), FxHashSet<usize>>,
+}
+
+impl<'s, 'a> Finder<'s, 'a> {
+    fn new(selection: &'s Selection<'a>) -> Self {
+        let (tests, places) = frames::places(selection.profile);
+        let mut names = Numbering::default();
+        let folder = common_folder(&tests, &places, selection.profile);
+        let mut number = |test: &Test| match test.file {
+            Some(file) => {
+                names.number(format!("{}::{}", file.strip_prefix(folder).unwrap_or(file), test.name))
+            }
+            None => names.number(test.name.to_owned()),
+        };
+        let tests = tests.into_iter().map(|test| (test, number(&test))).collect();
+        let mut test_of_run: Vec<Option<usize>> = Vec::new();
+        for run in &selection.family.runs {
+            let inherited = run.parent.and_then(|parent| test_of_run[parent]);
+            test_of_run.push(
+                inherited.or_else(|| nextest_test(&run.process.command).map(|name| names.number(name))),
+            );
+        }
+        let mut finder =
+            Self { selection, names, tests, places, test_of_run, rust_threads: FxHashMap::default() };
+        for process in &selection.profile.processes {
+            for thread in process.threads.iter().skip(1) {
+                for sample in &thread.samples {
+                    if finder.is_rust(sample) {
+                        let test = finder.by_stack(&process.name, thread, false, sample);
+                        finder.rust_threads.entry((&process.name, &thread.name)).or_default().extend(test);
+                    }
+                }
+            }
+        }
+        finder
+    }
+
+    fn tests_of(&mut self, selected: &SelectedThread) -> Vec<Option<usize>> {
+        let SelectedThread { track, process, thread, .. } = *selected;
+        let is_main = std::ptr::eq(thread, &process.threads[0]);
+        let mut told = Vec::new();
+        for sample in &thread.samples {
+            if self.places[sample.stack as usize] != Place::Unknown {
+                told.push((sample.time_ns, self.by_stack(&process.name, thread, is_main, sample)));
+            }
+        }
+        // A thread that a Rust test starts inherits the name of the test's thread.
+        let by_name = match self.rust_threads.get(&(&*process.name, &*thread.name)).filter(|_| !is_main) {
+            Some(tests) if tests.len() == 1 => tests.iter().next().copied(),
+            Some(_) => Some(self.by_thread_name(&process.name, &thread.name)),
+            None => None,
+        };
+        let test_of = |sample: &Sample| {
+            let run = self.selection.family.run_at(track, sample.time_ns);
+            let by_process = run.and_then(|run| self.test_of_run[run]);
+            let by_frames = || match self.places[sample.stack as usize] {
+                Place::Unknown => between(&told, sample.time_ns, by_name.is_some()),
+                _ => self.by_stack(&process.name, thread, is_main, sample),
+            };
+            by_process.or_else(by_frames).or(by_name)
+        };
+        selected.samples.iter().map(test_of).collect()
+    }
+
+    fn is_rust(&self, sample: &Sample) -> bool {
+        match self.places[sample.stack as usize] {
+            Place::In(test) => self.tests[test].0.runner == Runner::Rust,
+            place => place == Place::Under(Runner::Rust),
+        }
+    }
+
+    fn by_stack(
+        &mut self,
+        program: &str,
+        thread: &ThreadTrack,
+        is_main: bool,
+        sample: &Sample,
+    ) -> Option<usize> {
+        match self.places[sample.stack as usize] {
+            Place::In(test) | Place::Perhaps(test) => {
+                let (test, number) = self.tests[test];
+                // Where the test was inlined away, the first frame is only something that it called.
+                let path = test.name.split_once("::").map_or("", |(_, path)| path);
+                let is_its_thread = path.as_bytes().iter().take(THREAD_NAME_BYTES).eq(thread.name.as_bytes());
+                if test.runner != Runner::Rust || is_main || is_its_thread {
+                    return Some(number);
+                }
+                Some(self.by_thread_name(program, &thread.name))
+            }
+            Place::Under(Runner::Rust) if !is_main => Some(self.by_thread_name(program, &thread.name)),
+            _ => None,
+        }
+    }
+
+    fn by_thread_name(&mut self, program: &str, thread: &str) -> usize {
+        let cut = if thread.len() >= THREAD_NAME_BYTES { "…" } else { "" };
+        self.names.number(format!("{}::{thread}{cut}", crate_name(program)))
+    }
+}
+
+/// A sample whose stack does not tell belongs to a test if those on both sides of it do. On a
+/// thread that runs only tests, one side is enough at the ends.
+fn between(told: &[(u64, Option<usize>)], time_ns: u64, is_test_thread: bool) -> Option<usize> {
+    let (before, after) = told.split_at(told.partition_point(|&(time, _)| time <= time_ns));
+    match (before.last(), after.first()) {
+        (Some(&(_, before)), Some(&(_, after))) if before == after => before,
+        (Some(&(_, only)), None) | (None, Some(&(_, only))) if is_test_thread => only,
+        _ => None,
+    }
+}
+
+/// nextest runs `BINARY --exact NAME --nocapture` for each test.
+fn nextest_test(command: &str) -> Option<String> {
+    if !command.contains(" --exact ") {
+        return None;
+    }
+    match arguments(command).as_slice() {
+        [binary, exact, name, capture, ..] if exact == "--exact" && capture == "--nocapture" => {
+            Some(format!("{}::{name}", crate_name(base_name(binary))))
+        }
+        _ => None,
+    }
+}
+
+/// A crate's name has no dash, so one starts cargo's hash, even if that is cut.
+fn crate_name(program: &str) -> &str {
+    let name = without_cargo_hash(program);
+    name.split_once('-').filter(|_| name.len() == THREAD_NAME_BYTES).map_or(name, |(name, _)| name)
+}
+
+/// The folder, with its final slash, that holds all Python tests.
+fn common_folder<'a>(tests: &[Test<'a>], places: &[Place], profile: &Profile) -> &'a str {
+    let samples = profile.threads().flat_map(|thread| &thread.samples);
+    let files = samples.filter_map(|sample| match places[sample.stack as usize] {
+        Place::In(test) => tests[test].file,
+        _ => None,
+    });
+    let folder_of = |path: &'a str| &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
+    let narrow = |mut folder: &'a str, other: &'a str| {
+        while !other.starts_with(folder) {
+            folder = folder_of(&folder[..folder.len() - 1]);
+        }
+        folder
+    };
+    files.map(folder_of).reduce(narrow).unwrap_or_default()
+}

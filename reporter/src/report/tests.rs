@@ -1,0 +1,165 @@
+use forkprof_converter::model::MarkerKind::Region;
+
+use super::*;
+use crate::fixture::Fixture;
+use crate::select::Filter;
+
+fn report_with(fixture: &Fixture, view: View, filter: Filter) -> Report {
+    Report::new(&Selection::new(&fixture.profile, filter).unwrap(), view, Limit::All).unwrap()
+}
+
+fn report(fixture: &Fixture, view: View) -> Report {
+    report_with(fixture, view, Filter::default())
+}
+
+/// `name self total` for each row.
+fn rows(report: &Report) -> Vec<String> {
+    report.rows.iter().map(|row| format!("{} {} {}", row.name, row.self_ms, row.total_ms)).collect()
+}
+
+fn recursive() -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.spend("app", "main;walk@a.c:1;walk@a.c:2;visit@b.c:7", 6.0).spend("app", "main;walk@a.c:1", 3.0);
+    fixture.spend("app", "main;visit@b.c:7", 1.0).spend("app", "main;visit@b.c:8;[off-cpu]", 50.0);
+    fixture
+}
+
+#[test]
+fn recursion_counts_once_and_waiting_not_at_all() {
+    let report = report(&recursive(), View::Function);
+    assert_eq!(rows(&report), ["visit 7 7", "walk 3 9", "main 0 10"]);
+    assert_eq!((report.cpu_ms, report.off_cpu_ms), (10.0, 50.0));
+    assert_eq!(rows(&self::report(&recursive(), View::Line))[..2], ["b.c:7 7 7", "a.c:1 3 9"]);
+    assert_eq!(rows(&self::report(&recursive(), View::Library)), ["app 10 10"]);
+}
+
+#[test]
+fn waiting_is_charged_to_the_function_that_blocked() {
+    let report = report_with(&recursive(), View::Function, Filter { off_cpu: true, ..Filter::default() });
+    assert_eq!(rows(&report), ["visit 50 50", "main 0 50"]);
+}
+
+#[test]
+fn a_tree_indents_only_where_it_branches() {
+    let text = report(&recursive(), View::Tree).to_text(Terminal::default());
+    let names: Vec<String> =
+        text.lines().skip(3).take(6).map(|line| line.chars().skip(34).collect()).collect();
+    assert_eq!(names, ["app", "  main", "  ├ walk", "  │ walk", "  │ visit", "  └ visit"], "{text}");
+}
+
+#[test]
+fn callers_start_from_the_outermost_call() {
+    assert_eq!(rows(&report(&recursive(), View::Callers("wal".into()))), ["walk 3 9", "main 3 9", "app 3 9"]);
+    let profile = recursive().profile;
+    let selection = Selection::new(&profile, Filter::default()).unwrap();
+    let error = Report::new(&selection, View::Callers("a".into()), Limit::All).unwrap_err();
+    assert!(error.to_string().contains("`main`, `walk`"), "{error}");
+}
+
+/// make marks two nested regions while it runs cc twice, and an unrelated process runs alongside.
+fn build() -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.spend("make", "plan", 10.0).spend("cc", "parse", 20.0).spend("cc", "parse", 30.0);
+    fixture.now = 15.0;
+    fixture.spend("other", "idle", 5.0).process("other", "other", (1, 5), (15.0, 20.0));
+    fixture.process("make", "make", (1, 2), (0.0, 10.0));
+    fixture.process("cc", "cc a.c", (2, 3), (10.0, 30.0)).process("cc", "cc b.c", (2, 4), (30.0, 60.0));
+    fixture.mark("make", 0.0, 60.0, Region("all".into())).mark("make", 5.0, 25.0, Region("first".into()));
+    fixture
+}
+
+#[test]
+fn programs_count_their_runs_and_commands_tell_them_apart() {
+    let programs = report(&build(), View::Program);
+    assert_eq!((&*rows(&programs)[0], programs.rows[0].runs), ("cc 50 50", Some(2)));
+    assert_eq!(rows(&report(&build(), View::Command))[..2], ["cc b.c 30 30", "cc a.c 20 20"]);
+}
+
+#[test]
+fn a_region_covers_its_process_and_the_descendants() {
+    assert_eq!(rows(&report(&build(), View::Region)), ["all 40 60", "first 20 20"]);
+    let filter = Filter { region: Some("first".into()), programs: vec!["cc".into()], off_cpu: false };
+    assert_eq!(rows(&report_with(&build(), View::Command, filter)), ["cc a.c 20 20"]);
+}
+
+#[test]
+fn a_region_takes_only_its_part_of_a_long_wait() {
+    let mut fixture = recursive();
+    fixture.mark("app", 20.0, 25.0, Region("part".into()));
+    let filter = Filter { region: Some("part".into()), ..Filter::default() };
+    assert_eq!(report_with(&fixture, View::Function, filter).off_cpu_ms, 5.0);
+}
+
+#[test]
+fn an_unknown_name_is_answered_with_the_known_ones() {
+    let error = |filter| Selection::new(&build().profile, filter).err().unwrap().to_string();
+    assert!(error(Filter { region: Some("x".into()), ..Filter::default() }).ends_with("it has: all, first"));
+    assert!(error(Filter { programs: vec!["x".into()], ..Filter::default() }).ends_with("cc, make, other"));
+}
+
+const LIBTEST: &str =
+    "test::run_test;test::__rust_begin_short_backtrace::<()>;core::ops::function::FnOnce::call_once";
+
+#[test]
+fn rust_tests_that_share_a_thread_name_are_told_apart() {
+    let mut fixture = Fixture::new();
+    let track = "suite/tests::parses_a";
+    let (small, large) = ("suite::tests::parses_a_bit", "suite::tests::parses_a_lot");
+    fixture.spend("rustc", "compile", 100.0).spend(
+        track,
+        &format!("{LIBTEST};{small}::{{{{closure}}}};{small}"),
+        1.0,
+    );
+    for stack in [&format!("{LIBTEST};{large};spin"), "[kernel]", &format!("{LIBTEST};{large};spin")] {
+        fixture.spend(track, stack, 2.0);
+    }
+    let report = report(&fixture, View::Test);
+    assert_eq!(rows(&report), [format!("{large} 6 6"), format!("{small} 1 1")]);
+    assert_eq!((report.outside_ms, report.rows[0].hottest.as_deref()), (Some(100.0), Some("spin")));
+}
+
+#[test]
+fn the_callee_of_an_inlined_rust_test_is_not_taken_for_it() {
+    let mut fixture = Fixture::new();
+    fixture.spend("suite/tests::parses_a", &format!("{LIBTEST};suite::spin"), 2.0);
+    fixture.spend("suite/short", &format!("{LIBTEST};suite::spin"), 1.0);
+    let report = report(&fixture, View::Test);
+    assert_eq!(rows(&report), ["suite::tests::parses_a… 2 2", "suite::short 1 1"]);
+    assert!(report.notes[0].contains("debug info"));
+}
+
+#[test]
+fn a_nextest_process_and_its_children_are_one_test() {
+    let mut fixture = Fixture::new();
+    fixture.spend("api", "main", 1.0).spend("helper", "main", 2.0);
+    fixture.process("api", "deps/api-0123456789abcdef --exact a::b --nocapture", (1, 2), (0.0, 3.0));
+    fixture.process("helper", "helper", (2, 3), (1.0, 3.0));
+    assert_eq!(rows(&report(&fixture, View::Test)), ["api::a::b 3 3"]);
+}
+
+#[test]
+fn go_subtests_and_goroutines_count_for_their_test() {
+    let mut fixture = Fixture::new();
+    fixture.spend("t", "runtime.goexit;testing.tRunner;a.io/b.TestX;a.io/b.spin", 1.0);
+    fixture.spend("t", "runtime.goexit;testing.tRunner;a.io/b.TestX.func1;a.io/b.spin", 2.0);
+    fixture.spend("t", "runtime.goexit;a.io/b.TestX.gowrap2;a.io/b.spin", 4.0);
+    fixture.spend("t", "runtime.main;a.io/b.TestMain;testing.tRunner;testing.runTests.func1", 8.0);
+    let report = report(&fixture, View::Test);
+    assert_eq!((rows(&report), report.outside_ms), (vec!["a.io/b.TestX 7 7".into()], Some(8.0)));
+}
+
+#[test]
+fn python_tests_are_found_behind_decorators_and_fixtures_are_not_tests() {
+    let mut fixture = Fixture::new();
+    fixture.spend("py", "pytest_pyfunc_call@p.py;eval;patched@mock.py;test_a@/src/t/one/test_x.py", 4.0);
+    fixture.spend(
+        "py",
+        "TestCase._callTestMethod@case.py;TestB.test_b@/src/t/test_y.py;test_data@/src/t/test_y.py",
+        2.0,
+    );
+    fixture.spend("py", "call_fixture_func@p.py;test_data@/src/t/test_y.py", 1.0);
+    assert_eq!(
+        rows(&report(&fixture, View::Test)),
+        ["one/test_x.py::test_a 4 4", "test_y.py::TestB.test_b 2 2"]
+    );
+}

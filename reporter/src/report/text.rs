@@ -1,0 +1,164 @@
+//! A report for a terminal.
+
+use anstyle::{AnsiColor, Style};
+
+use super::{Report, Row, View, trees};
+use crate::names::base_name;
+use crate::select::Filter;
+use crate::text::Column::{self, Detail, Extra, Line, Name, Number};
+use crate::text::{Table, Terminal, count, duration, percent};
+
+/// What the text needs beyond the JSON.
+#[derive(Debug)]
+pub struct Layout {
+    pub view: View,
+    pub filter: Filter,
+    pub hidden: usize,
+}
+
+/// A row with this share of the time is highlighted.
+const HOT_SHARE: f64 = 0.1;
+
+pub fn render(report: &Report, terminal: Terminal) -> String {
+    let whole = if report.layout.filter.off_cpu { report.off_cpu_ms } else { report.cpu_ms };
+    let mut out = terminal.paragraph(Style::new().bold(), &headline(report, whole));
+    out.push('\n');
+    if report.rows.is_empty() {
+        out += &terminal.paragraph(Style::new(), why_empty(report));
+    } else {
+        out += &table(report, whole).render(terminal);
+    }
+    let footnotes = footnotes(report, whole);
+    if !footnotes.is_empty() {
+        out.push('\n');
+    }
+    out.extend(footnotes.iter().map(|note| terminal.paragraph(Style::new().dimmed(), note)));
+    out
+}
+
+fn headline(report: &Report, whole: f64) -> String {
+    let filter = &report.layout.filter;
+    let mut line = format!("{} {}", duration(whole), if filter.off_cpu { "blocked" } else { "of CPU time" });
+    if !filter.programs.is_empty() {
+        line += &format!(" in {}", filter.programs.join(", "));
+    }
+    if let Some(region) = &filter.region {
+        line += &format!(" in the region {region}");
+    }
+    if report.name.is_empty() { line } else { format!("{}: {line}", report.name) }
+}
+
+fn table(report: &Report, whole: f64) -> Table {
+    let view = &report.layout.view;
+    let mut table = Table::new(columns(view));
+    let guides = trees::guides(&report.rows);
+    let time = |ms: f64| [format!("{ms:.1}"), percent(ms, whole)];
+    for (row, guide) in report.rows.iter().zip(guides) {
+        let mut cells = match view {
+            View::Function | View::Library | View::Line | View::Region => {
+                [time(row.self_ms), time(row.total_ms)].concat()
+            }
+            View::Tree | View::Callers(_) => [time(row.total_ms), time(row.self_ms)].concat(),
+            View::Program | View::Command | View::Thread | View::Test => time(row.self_ms).to_vec(),
+        };
+        let runs = row.runs.unwrap_or(0);
+        match view {
+            View::Program => {
+                cells.extend([runs.to_string(), format!("{:.1}", row.self_ms / runs.max(1) as f64)])
+            }
+            View::Command | View::Region => {
+                cells
+                    .extend([runs.to_string(), row.wall_ms.map(|ms| format!("{ms:.1}")).unwrap_or_default()]);
+            }
+            _ => {}
+        }
+        cells.push(guide + &row.name);
+        cells.push(detail(view, row).to_owned());
+        let is_hot = row.self_ms > whole * HOT_SHARE && !matches!(view, View::Callers(_));
+        table.push(if is_hot { AnsiColor::Yellow.on_default() } else { Style::new() }, cells);
+    }
+    table
+}
+
+fn columns(view: &View) -> Vec<Column> {
+    let own_and_total = [Number("Self ms"), Extra("Self"), Number("Total ms"), Extra("Total")];
+    let total_and_own = [Number("Total ms"), Extra("Total"), Number("Self ms"), Extra("Self")];
+    let time = [Number("Time ms"), Extra("Share")];
+    let (times, rest): (&[Column], &[Column]) = match view {
+        View::Function => (&own_and_total, &[Name("Function"), Detail("In")]),
+        View::Library => (&own_and_total, &[Name("Library")]),
+        View::Line => (&own_and_total, &[Name("Line"), Detail("Function")]),
+        View::Region => (&own_and_total, &[Extra("Runs"), Extra("Wall ms"), Name("Region")]),
+        View::Program => (&time, &[Number("Runs"), Extra("ms/run"), Name("Program")]),
+        View::Command => (&time, &[Extra("Runs"), Extra("Wall ms"), Line("Command")]),
+        View::Thread => (&time, &[Name("Thread"), Detail("Program")]),
+        View::Test => (&time, &[Name("Test"), Detail("Hottest function")]),
+        View::Tree => (&total_and_own, &[Name("Call tree")]),
+        View::Callers(_) => (&total_and_own, &[Name("Function and its callers")]),
+    };
+    [times, rest].concat()
+}
+
+fn detail<'a>(view: &View, row: &'a Row) -> &'a str {
+    let detail = match view {
+        View::Function => row.library.as_deref().or(row.file.as_deref().map(base_name)),
+        View::Line => row.function.as_deref().filter(|_| row.line.is_some()),
+        View::Thread => row.program.as_deref(),
+        View::Test => row.hottest.as_deref(),
+        _ => None,
+    };
+    detail.unwrap_or_default()
+}
+
+fn why_empty(report: &Report) -> &'static str {
+    match report.layout.view {
+        _ if report.layout.filter.off_cpu && report.off_cpu_ms == 0.0 => {
+            "There is no blocked time. Record with --off-cpu to measure it."
+        }
+        View::Region => "There are no regions. A program marks them in a file named marker-PID.txt.",
+        View::Test => {
+            "No test was sampled. Known runners: Rust's libtest and nextest, go test, and, when recorded \
+             with --jit, pytest and unittest."
+        }
+        _ => "There are no samples.",
+    }
+}
+
+fn footnotes(report: &Report, whole: f64) -> Vec<String> {
+    let mut notes = Vec::new();
+    if report.layout.hidden > 0 {
+        notes.push(format!(
+            "{} not shown; --top N sets how many are.",
+            count(report.layout.hidden, "smaller row")
+        ));
+    }
+    if let Some(outside) = report.outside_ms.filter(|_| !report.rows.is_empty()) {
+        let share = percent(outside, whole);
+        notes.push(format!(
+            "Outside any test, such as compiling and start-up: {} ({share}).",
+            duration(outside)
+        ));
+    }
+    if report.off_cpu_ms > 0.0 && !report.layout.filter.off_cpu {
+        notes.push(format!(
+            "Threads were also blocked for {}; --off-cpu shows where.",
+            duration(report.off_cpu_ms)
+        ));
+    }
+    let shares = [
+        (if report.cpu_ms > 0.0 { 1.0 - report.stack_share } else { 0.0 }, "of the CPU time has no stack"),
+        (report.truncated_share, "of the stacks are truncated"),
+        (report.unnamed_share, "of the frames have no name"),
+    ];
+    let notable = shares.iter().filter(|(share, _)| *share >= 0.0005);
+    let mut gaps: Vec<String> =
+        notable.map(|(share, what)| format!("{} {what}", percent(*share, 1.0))).collect();
+    if report.lost_samples > 0 {
+        gaps.push(format!("{} lost", count(report.lost_samples as usize, "sample")));
+    }
+    if !gaps.is_empty() {
+        notes.push(gaps.join("; ") + ".");
+    }
+    notes.extend(report.notes.iter().cloned());
+    notes
+}

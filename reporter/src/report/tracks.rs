@@ -1,0 +1,82 @@
+//! Time by program, thread or region.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Row;
+use crate::select::regions::Sweep;
+use crate::select::{SelectedThread, Selection};
+use crate::text::ms;
+
+fn time_ns(thread: &SelectedThread) -> u64 {
+    thread.samples.iter().map(|sample| sample.weight_ns).sum()
+}
+
+pub fn by_program(selection: &Selection) -> Vec<Row> {
+    let mut programs: FxHashMap<&str, (u64, u64)> = FxHashMap::default();
+    let mut previous_track = None;
+    for thread in &selection.threads {
+        let (ns, runs) = programs.entry(&thread.process.name).or_default();
+        *ns += time_ns(thread);
+        // Other profilers write no process markers, and give each process a track.
+        let is_new_track = previous_track.replace(thread.track) != Some(thread.track);
+        *runs += u64::from(is_new_track && selection.family.runs.is_empty());
+    }
+    for (_, run) in selection.runs() {
+        programs.entry(&selection.profile.processes[run.track].name).or_default().1 +=
+            u64::from(run.process.count);
+    }
+    let rows = programs.into_iter().filter(|&(_, totals)| totals != (0, 0));
+    rows.map(|(name, (ns, runs))| Row { runs: Some(runs), ..Row::new(name, ns, ns) }).collect()
+}
+
+pub fn by_thread(selection: &Selection) -> Vec<Row> {
+    let mut threads: FxHashMap<(&str, &str), u64> = FxHashMap::default();
+    for thread in &selection.threads {
+        *threads.entry((&thread.process.name, &thread.thread.name)).or_default() += time_ns(thread);
+    }
+    let mut threads: Vec<_> = threads.into_iter().filter(|&(_, ns)| ns > 0).collect();
+    threads.sort_unstable();
+    let row = |((program, name), ns): ((&str, &str), u64)| Row {
+        program: Some(program.into()),
+        ..Row::new(name, ns, ns)
+    };
+    threads.into_iter().map(row).collect()
+}
+
+/// A region's self time leaves out the regions inside it.
+pub fn by_region(selection: &Selection) -> Vec<Row> {
+    #[derive(Default)]
+    struct Region {
+        self_ns: u64,
+        total_ns: u64,
+        wall_ns: u64,
+        runs: u64,
+    }
+    let mut regions: FxHashMap<&str, Region> = FxHashMap::default();
+    let mut seen = FxHashSet::default();
+    for thread in &selection.threads {
+        let mut sweep = Sweep::new(&selection.regions[thread.track]);
+        for sample in &thread.samples {
+            seen.clear();
+            for span in sweep.at(sample.time_ns).iter().rev() {
+                let region = regions.entry(span.name).or_default();
+                region.self_ns += if seen.is_empty() { sample.weight_ns } else { 0 };
+                region.total_ns += if seen.insert(span.name) { sample.weight_ns } else { 0 };
+            }
+        }
+    }
+    let is_narrowed = selection.filter.region.is_some() || !selection.filter.programs.is_empty();
+    for span in selection.regions.iter().flatten().filter(|span| !span.inherited) {
+        if !is_narrowed || regions.contains_key(span.name) {
+            let region = regions.entry(span.name).or_default();
+            region.runs += 1;
+            region.wall_ns = region.wall_ns.saturating_add(span.end_ns.saturating_sub(span.start_ns));
+        }
+    }
+    let row = |(name, region): (&str, Region)| Row {
+        runs: Some(region.runs),
+        wall_ms: Some(ms(region.wall_ns)),
+        ..Row::new(name, region.self_ns, region.total_ns)
+    };
+    regions.into_iter().map(row).collect()
+}

@@ -1,0 +1,121 @@
+//! Which samples a region covers: those of the process that marked it and of its descendants.
+
+use std::cmp::Reverse;
+
+use forkprof_converter::model::{MarkerKind, Profile, Sample};
+
+use super::Family;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Span<'a> {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub name: &'a str,
+    /// Whether an ancestor marked it.
+    pub inherited: bool,
+}
+
+/// The spans that hold on each process track: in order of start, and outer before inner.
+pub fn by_track<'a>(profile: &'a Profile, family: &Family) -> Vec<Vec<Span<'a>>> {
+    let mut by_track = vec![Vec::new(); profile.processes.len()];
+    let mut by_run: Vec<Vec<Span>> = vec![Vec::new(); family.runs.len()];
+    for (track, process) in profile.processes.iter().enumerate() {
+        for marker in process.threads.iter().flat_map(|thread| &thread.markers) {
+            if let MarkerKind::Region(name) = &marker.kind {
+                let span = Span { start_ns: marker.start_ns, end_ns: marker.end_ns, name, inherited: false };
+                by_track[track].push(span);
+                if let Some(run) = family.run_at(track, span.start_ns) {
+                    by_run[run].push(span);
+                }
+            }
+        }
+    }
+    // Children come in order of start, so one sweep of a parent's spans serves them all.
+    let mut children = vec![Vec::new(); family.runs.len()];
+    for (index, run) in family.runs.iter().enumerate() {
+        if let Some(parent) = run.parent {
+            children[parent].push(index);
+        }
+    }
+    for (parent, children) in children.iter().enumerate() {
+        let mut spans = std::mem::take(&mut by_run[parent]);
+        spans.sort_by_key(|span| (span.start_ns, Reverse(span.end_ns)));
+        let mut sweep = Sweep::new(&spans);
+        for &child in children {
+            let run = &family.runs[child];
+            let open = sweep.at(run.start_ns).to_vec();
+            let later = sweep.waiting.iter().take_while(|span| span.start_ns < run.end_ns);
+            for span in open.iter().chain(later) {
+                let (start_ns, end_ns) = (span.start_ns.max(run.start_ns), span.end_ns.min(run.end_ns + 1));
+                let span = Span { start_ns, end_ns, name: span.name, inherited: true };
+                by_run[child].push(span);
+                by_track[run.track].push(span);
+            }
+        }
+    }
+    for spans in &mut by_track {
+        spans.sort_by_key(|span| (span.start_ns, Reverse(span.end_ns)));
+    }
+    by_track
+}
+
+/// Finds the open spans at rising times.
+pub struct Sweep<'s, 'a> {
+    waiting: &'s [Span<'a>],
+    open: Vec<Span<'a>>,
+}
+
+impl<'s, 'a> Sweep<'s, 'a> {
+    pub fn new(spans: &'s [Span<'a>]) -> Self {
+        Self { waiting: spans, open: Vec::new() }
+    }
+
+    /// The innermost span comes last.
+    pub fn at(&mut self, time_ns: u64) -> &[Span<'a>] {
+        let (begun, waiting) =
+            self.waiting.split_at(self.waiting.partition_point(|span| span.start_ns <= time_ns));
+        self.waiting = waiting;
+        self.open.extend(begun);
+        self.open.retain(|span| span.end_ns > time_ns);
+        &self.open
+    }
+}
+
+/// The union of spans that are in order of start.
+pub fn merged<'a>(spans: impl Iterator<Item = &'a Span<'a>>) -> Vec<(u64, u64)> {
+    let mut union: Vec<(u64, u64)> = Vec::new();
+    for span in spans {
+        match union.last_mut() {
+            Some((_, end)) if span.start_ns <= *end => *end = span.end_ns.max(*end),
+            _ => union.push((span.start_ns, span.end_ns)),
+        }
+    }
+    union
+}
+
+pub fn boundaries(spans: &[Span]) -> Vec<u64> {
+    let mut times: Vec<u64> = spans.iter().flat_map(|span| [span.start_ns, span.end_ns]).collect();
+    times.sort_unstable();
+    times.dedup();
+    times
+}
+
+/// Cuts each off-CPU sample where a region begins or ends, since one can be arbitrarily long.
+pub fn split_waits(profile: &Profile, samples: &[Sample], boundaries: &[u64]) -> Vec<Sample> {
+    let mut pieces = Vec::with_capacity(samples.len());
+    for (index, &sample) in samples.iter().enumerate() {
+        let mut rest = sample;
+        if profile.is_off_cpu(sample.stack) {
+            let next_ns = samples.get(index + 1).map_or(u64::MAX, |next| next.time_ns);
+            let end_ns = next_ns.min(sample.time_ns + sample.weight_ns);
+            let later = &boundaries[boundaries.partition_point(|&time| time <= sample.time_ns)..];
+            for &time_ns in later.iter().take_while(|&&time| time < end_ns) {
+                let weight_ns = time_ns - rest.time_ns;
+                pieces.push(Sample { weight_ns, ..rest });
+                rest = Sample { time_ns, weight_ns: rest.weight_ns - weight_ns, ..rest };
+            }
+        }
+        pieces.push(rest);
+    }
+    pieces
+}
