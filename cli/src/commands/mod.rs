@@ -3,6 +3,7 @@
 mod completions;
 mod diff;
 mod export;
+mod load;
 mod man;
 mod report;
 
@@ -20,6 +21,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Open a profile in the Firefox Profiler
+    Load(load::LoadArgs),
     /// Show where the time in a profile went
     Report(report::ReportArgs),
     /// Convert a profile to a flame graph, folded stacks or pprof
@@ -35,6 +38,7 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Outcome {
         match self.command {
+            Command::Load(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Export(args) => args.run(),
             Command::Diff(args) => args.run(),

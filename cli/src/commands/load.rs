@@ -1,0 +1,21 @@
+//! `forkprof load`
+
+use std::path::PathBuf;
+
+use crate::failure::Outcome;
+use crate::viewer::{self, ViewerArgs};
+
+#[derive(clap::Args)]
+pub struct LoadArgs {
+    /// A profile that `record` or `import` wrote
+    file: PathBuf,
+
+    #[command(flatten)]
+    viewer: ViewerArgs,
+}
+
+impl LoadArgs {
+    pub fn run(self) -> Outcome {
+        viewer::serve(&self.file, &self.viewer)
+    }
+}
