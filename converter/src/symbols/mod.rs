@@ -150,8 +150,9 @@ impl Symbolizer {
 
     fn symbol_at(&mut self, address: u64) -> Option<Rc<Symbol>> {
         let own = self.table.range_at(address).map(|range| (range.clone(), range.start));
-        let (addresses, names_start) =
-            own.or_else(|| self.vdso_bodies.iter().find(|(body, _)| body.contains(&address)).cloned())?;
+        let (addresses, names_start) = own
+            .or_else(|| self.vdso_bodies.iter().find(|(body, _)| body.contains(&address)).cloned())
+            .or_else(|| self.signal_trampoline_after(address))?;
         let symbol = self.named.entry(addresses.start).or_insert_with(|| {
             let names = self.table.names_at(names_start);
             let name = demangle(names.first()?);
@@ -160,6 +161,14 @@ impl Symbolizer {
             Some(Rc::new(Symbol { addresses, name, folded }))
         });
         symbol.clone()
+    }
+
+    /// A signal handler returns to the very start of a trampoline, so the address less 1 is before its
+    /// symbol. For that reason its unwind entry starts early, by at most one instruction.
+    fn signal_trampoline_after(&self, address: u64) -> Option<(Range<u64>, u64)> {
+        let symbol = self.table.range_at(address.checked_add(1)?)?;
+        let entry = self.image.cfi().function_at(address)?;
+        (entry.contains(&symbol.start) && symbol.start - entry.start <= 4).then_some((entry, symbol.start))
     }
 
     fn plt(&self) -> &Plt {

@@ -1,1 +1,56 @@
-pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+//! All that differs between x86-64 and AArch64. Both are always compiled, so that both stay checked.
+
+#[cfg_attr(not(target_arch = "aarch64"), expect(dead_code))]
+mod aarch64;
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) use aarch64::*;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use x86_64::*;
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("forkprof runs on little-endian Linux, on x86-64 and AArch64");
+
+/// A frame of known size. Offsets count from its stack pointer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FixedFrame {
+    /// The caller's stack pointer.
+    pub size: u32,
+    /// `None` while the return address is in the link register.
+    pub return_address: Option<u32>,
+    /// `None` while the caller's frame pointer is in its register.
+    pub frame_pointer: Option<u32>,
+}
+
+/// What a function's instructions tell about its frame at one point.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Prologue {
+    KeepsFramePointer,
+    Fixed(FixedFrame),
+    Unclear,
+}
+
+/// The instruction before an address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CallSite {
+    NotACall,
+    Indirect,
+    /// The callee's distance from the return address.
+    Direct(i32),
+}
+
+/// The registers that an ordinary unwinding step needs and gives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pointers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// Unused on x86-64.
+    pub link: u64,
+}

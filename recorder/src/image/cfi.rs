@@ -126,10 +126,10 @@ impl CallFrameInfo {
     }
 
     /// The same sections, as framehop takes them.
-    pub(crate) fn for_framehop(&self, base_address: u64) -> framehop::ExplicitModuleSectionInfo<SharedBytes> {
+    pub(crate) fn for_framehop(&self) -> framehop::ExplicitModuleSectionInfo<SharedBytes> {
         let range =
             |address: u64, data: &SharedBytes| Some(address..address.saturating_add(data.len() as u64));
-        let mut info = framehop::ExplicitModuleSectionInfo { base_svma: base_address, ..Default::default() };
+        let mut info = framehop::ExplicitModuleSectionInfo::default();
         if self.is_debug_frame {
             info.debug_frame = Some(self.data.clone());
         } else {

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use cfi::CallFrameInfo;
+pub(crate) use cfi::Row;
 pub use contents::Stamp;
 pub(crate) use contents::{Contents, open_regular};
 pub use debug_file::build_id_paths;

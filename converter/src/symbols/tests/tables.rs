@@ -100,3 +100,11 @@ fn names_and_paths_need_not_be_utf8() {
     let expected = r"caf\xe9 caf\xe9.c:8 > middle caf\xe9.c:4 > leaf leaf.h:3";
     assert_finds(lab.symbolizer("renamed"), lab.symbol("app", "host"), expected, "");
 }
+
+#[test]
+fn the_address_before_a_signal_trampoline_has_its_name() {
+    let Some(lab) = Lab::with(&[]) else { return };
+    lab.write("restore.s", ".cfi_startproc; nop; restore: nop; .size restore, .-restore; .cfi_endproc\n");
+    lab.run("gcc -shared -nostdlib restore.s -o library");
+    assert_eq!(lab.symbolizer("library").describe(lab.symbol("library", "restore").start - 1), "restore");
+}

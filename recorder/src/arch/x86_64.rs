@@ -1,0 +1,169 @@
+//! x86-64. Registers go by their DWARF numbers.
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{FrameAddress, Unwinder as _};
+
+use super::{CallSite, FixedFrame, Pointers, Prologue};
+use crate::image::SharedBytes;
+
+pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+pub const REGISTER_COUNT: usize = 17;
+pub const FP: u16 = 6;
+pub const SP: u16 = 7;
+pub const PC: u16 = 16;
+pub const LINK: Option<u16> = None;
+/// The column of call frame information that holds the return address.
+pub const RETURN_ADDRESS: u16 = 16;
+pub const SYSCALL_RESULT: u16 = 0;
+pub const ADDRESS_MASK: u64 = u64::MAX;
+
+/// The general registers and the instruction pointer, as perf numbers them.
+pub const PERF_REGISTER_MASK: u64 = 0xff_01ff;
+
+pub fn register_from_perf(number: u32) -> Option<u16> {
+    match number {
+        0..=8 => Some([0, 3, 2, 1, 4, 5, FP, SP, PC][number as usize]),
+        16..=23 => Some(number as u16 - 8),
+        _ => None,
+    }
+}
+
+/// `mov $15, %rax; syscall`: the return from a signal handler.
+pub const SIGNAL_RETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+/// Where in that code a thread can be.
+pub const SIGNAL_RETURN_STOPS: [usize; 3] = [0, 7, 9];
+/// Where the interrupted registers are, above that code's stack pointer.
+pub const SIGNAL_CONTEXT_OFFSET: u64 = 40;
+
+pub fn signal_context_registers() -> impl Iterator<Item = u16> {
+    (8..=15).chain([5, 4, FP, 3, 1, 0, 2, SP, PC])
+}
+
+pub const SYSCALL: &[u8] = &[0x0f, 0x05];
+
+/// A function that has not yet touched the stack.
+pub const AT_ENTRY: FixedFrame = frame_of(0, None);
+/// CPython's trampoline takes one word of stack, with or without frame pointers.
+pub const PYTHON_TRAMPOLINE: Option<FixedFrame> = Some(frame_of(8, None));
+
+const fn frame_of(used: u32, frame_pointer: Option<u32>) -> FixedFrame {
+    FixedFrame { size: used.saturating_add(8), return_address: Some(used), frame_pointer }
+}
+
+pub fn go_frame(sp_delta: u32) -> FixedFrame {
+    frame_of(sp_delta, sp_delta.checked_sub(8))
+}
+
+/// The frame within a PLT, given the code before the instruction pointer: lazy binding pushes twice.
+pub fn plt_frame(offset_in_section: u64, has_header: bool, before: &[u8]) -> FixedFrame {
+    let follows_push = matches!(before, [.., 0x68, _, _, _, _] | [.., 0xff, 0x35, _, _, _, _]);
+    let in_header = has_header && offset_in_section < 16;
+    frame_of(8 * (u32::from(in_header) + u32::from(follows_push && offset_in_section % 16 != 0)), None)
+}
+
+pub fn is_return(code: &[u8]) -> bool {
+    matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
+}
+
+/// Whether `code` sets up a frame pointer anywhere.
+pub fn sets_frame_pointer(code: &[u8]) -> bool {
+    [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]].iter().any(|mov| memchr::memmem::find(code, mov).is_some())
+}
+
+/// Follows the pushes at the start of `executed`, which is a function's code up to the instruction pointer.
+pub fn read_prologue(executed: &[u8]) -> Prologue {
+    if sets_frame_pointer(executed) {
+        return Prologue::KeepsFramePointer;
+    }
+    let (mut code, mut used, mut used_at_fp) = (executed, 0u32, None);
+    loop {
+        let (length, grows) = match *code {
+            [0xf3, 0x0f, 0x1e, 0xfa, ..] => (4, 0),
+            [0x50..=0x57, ..] => (1, 8),
+            [0x41, 0x50..=0x57, ..] => (2, 8),
+            [0x48, 0x83, 0xec, size @ ..=0x7f, ..] => (4, size.into()),
+            [0x48, 0x81, 0xec, a, b, c, 0, ..] => (7, u32::from_le_bytes([a, b, c, 0])),
+            // Moves and clears of registers, which compilers schedule among the pushes.
+            [0x31 | 0x89, 0xc0..=0xff, ..] => (2, 0),
+            [0x40..=0x4f, 0x31 | 0x63 | 0x89, 0xc0..=0xff, ..] => (3, 0),
+            [0xb8..=0xbf, _, _, _, _, ..] => (5, 0),
+            _ => return Prologue::Fixed(frame_of(used, used_at_fp.map(|then| used - then))),
+        };
+        let Some(sum) = used.checked_add(grows) else { return Prologue::Unclear };
+        used = sum;
+        if code[0] == 0x55 {
+            used_at_fp.get_or_insert(used);
+        }
+        code = &code[length..];
+    }
+}
+
+/// Reads the instruction that ends where `before` does.
+pub fn call_site(before: &[u8]) -> CallSite {
+    if let [.., 0xe8, a, b, c, d] = *before {
+        return CallSite::Direct(i32::from_le_bytes([a, b, c, d]));
+    }
+    let is_indirect_call_of_length = |length: usize| {
+        let Some([0xff, mode, operand @ ..]) = before.len().checked_sub(length).map(|start| &before[start..])
+        else {
+            return false;
+        };
+        let has_index = mode >> 6 != 3 && mode & 7 == 4;
+        let base = if has_index { operand.first().map_or(0, |index| index & 7) } else { mode & 7 };
+        let displacement = match (mode >> 6, base) {
+            (0, 5) | (2, _) => 4,
+            (1, _) => 1,
+            _ => 0,
+        };
+        mode >> 3 & 7 == 2 && operand.len() == usize::from(has_index) + displacement
+    };
+    if (2..=7).any(is_indirect_call_of_length) { CallSite::Indirect } else { CallSite::NotACall }
+}
+
+pub type Unwinder = UnwinderX86_64<SharedBytes>;
+pub type RuleCache = CacheX86_64;
+
+pub fn step(
+    unwinder: &Unwinder,
+    cache: &mut RuleCache,
+    address: FrameAddress,
+    from: Pointers,
+    read: &mut impl FnMut(u64) -> Result<u64, ()>,
+) -> Option<Pointers> {
+    let mut registers = UnwindRegsX86_64::new(address.address(), from.sp, from.fp);
+    let pc = unwinder.unwind_frame(address, &mut registers, cache, read).ok()??;
+    Some(Pointers { pc, sp: registers.sp(), fp: registers.bp(), link: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_are_told_from_other_instructions() {
+        assert_eq!(call_site(&[0x90, 0xe8, 0xfb, 0xff, 0xff, 0xff]), CallSite::Direct(-5));
+        let indirect: [&[u8]; 5] = [
+            &[0xff, 0xd0],
+            &[0x41, 0xff, 0x55, 0x08],
+            &[0xff, 0x15, 1, 2, 3, 4],
+            &[0xff, 0x14, 0xc5, 1, 2, 3, 4],
+            &[0xff, 0x54, 0x24, 0x10],
+        ];
+        for code in indirect {
+            assert_eq!(call_site(code), CallSite::Indirect, "{code:x?}");
+        }
+        for code in [&[0xff, 0xe0][..], &[0xff, 0x25, 1, 2, 3, 4], &[0xff, 0xd0, 0x90], &[]] {
+            assert_eq!(call_site(code), CallSite::NotACall, "{code:x?}");
+        }
+    }
+
+    #[test]
+    fn a_prologue_gives_the_frame_so_far() {
+        // push %r12; mov %rdi,%r12; push %rbp; sub $0x18,%rsp
+        let code = [0x41, 0x54, 0x49, 0x89, 0xfc, 0x55, 0x48, 0x83, 0xec, 0x18];
+        assert_eq!(read_prologue(&[]), Prologue::Fixed(AT_ENTRY));
+        assert_eq!(read_prologue(&code[..6]), Prologue::Fixed(frame_of(16, Some(0))));
+        assert_eq!(read_prologue(&code), Prologue::Fixed(frame_of(40, Some(24))));
+        assert_eq!(read_prologue(&[0x55, 0x48, 0x89, 0xe5]), Prologue::KeepsFramePointer);
+    }
+}

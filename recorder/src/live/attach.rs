@@ -1,0 +1,76 @@
+//! Follows processes that are already running.
+
+use std::time::Duration;
+
+use nix::errno::Errno;
+use rustc_hash::FxHashSet;
+
+use super::Session;
+use super::scout::Request;
+use crate::error::Error;
+use crate::ids::{Pid, Task};
+use crate::procfs::{self, Stat, Status};
+use crate::record::Body;
+
+/// A tree that keeps starting threads never stops showing new ones, but after a few rounds they all inherit.
+const MAX_ROUNDS: usize = 8;
+const LIVENESS_CHECK: Duration = Duration::from_millis(100);
+
+impl Session<'_> {
+    /// Samples the tree of `pid` until the duration is over, a signal comes, or all of it has ended.
+    pub fn follow(&mut self, pid: Pid) -> Result<(), Error> {
+        let root =
+            Status::of(pid).and_then(|status| status.number("Tgid")).ok_or(Error::NoSuchProcess(pid))?;
+        let root = Pid(root as u32);
+        self.open_on_tree(root)?;
+        let (done, is_done) = crossbeam_channel::bounded(1);
+        self.scout.ask(Request::Adopt(vec![root], done));
+        // If the scout has died, `finish` says so.
+        let _ = is_done.recv();
+        self.scout.tell(Body::RunStarted);
+        self.start_timetable();
+        while !self.timetable.is_over()
+            && !self.signals.received().any(|received| received.asks_to_end())
+            && !self.taps.have_all_ended()
+        {
+            self.wait(Some(LIVENESS_CHECK));
+        }
+        self.scout.tell(Body::Sampling { on: false });
+        self.scout.tell(Body::RunEnded { pid: root, exit_status: 0, charged: None });
+        Ok(())
+    }
+
+    /// Repeats until no thread is new, since one born meanwhile inherits only if its parent was done.
+    /// It may so get two sets of events; the tracker takes the samples of one.
+    fn open_on_tree(&mut self, root: Pid) -> Result<(), Error> {
+        let (mut done, mut refused, mut any_followed) = (FxHashSet::default(), FxHashSet::default(), false);
+        for _ in 0..MAX_ROUNDS {
+            let tasks = procfs::tree([root])
+                .into_iter()
+                .flat_map(|pid| procfs::threads(pid).map(move |tid| Task { pid, tid }));
+            let new: Vec<_> = tasks.filter(|task| done.insert(task.tid)).collect();
+            for &task in &new {
+                match self.taps.follow(task.tid) {
+                    Ok(()) => any_followed = true,
+                    Err(Errno::ESRCH) => {}
+                    Err(_) if Stat::of(task).is_none_or(|stat| stat.has_exited) => {}
+                    Err(Errno::EACCES | Errno::EPERM) if task.pid == root => {
+                        return Err(Error::NotPermitted(root));
+                    }
+                    Err(Errno::EACCES | Errno::EPERM) => drop(refused.insert(task.pid)),
+                    Err(errno) => return Err(Error::refusal(errno)),
+                }
+            }
+            if new.is_empty() {
+                break;
+            }
+        }
+        if !refused.is_empty() {
+            let count = refused.len();
+            self.scout.tell(Body::Note(format!(
+                "{count} descendant(s) of another user were not sampled; attach as root to see them"
+            )));
+        }
+        if any_followed { Ok(()) } else { Err(Error::NoSuchProcess(root)) }
+    }
+}

@@ -1,0 +1,123 @@
+//! The thread that empties the rings of samples. It only copies, so that they never wait on a file.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::eventfd::EventFd;
+use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE};
+
+use super::scout::{Request, ScoutHandle};
+use crate::arch::PERF_REGISTER_MASK;
+use crate::perf::{Entry, Ring};
+use crate::record::{Buffer, Cpu, Pool};
+use crate::time;
+
+/// The rings are emptied at least this often.
+const PERIOD_MS: u8 = 40;
+/// Past this backlog, samples are dropped and counted. Other records never are.
+const MAX_BACKLOG: usize = 96 << 20;
+const LARGEST_RECORD: usize = 64 << 10;
+/// With less room than this, the kernel has been dropping even switch records.
+const FULL: usize = 256;
+
+/// Whole records from one ring.
+pub(super) struct Chunk {
+    pub cpu: Cpu,
+    pub buffer: Buffer,
+    pub ring_was_full: bool,
+}
+
+pub(super) struct Drain {
+    pub rings: Vec<Ring>,
+    /// Whether records have an event's id after their time.
+    pub with_ids: bool,
+    pub stop: Arc<EventFd>,
+    pub scout: ScoutHandle,
+}
+
+impl Drain {
+    pub fn run(mut self) {
+        let pool = Arc::new(Pool::default());
+        loop {
+            let is_last = self.wait();
+            let until = time::now();
+            let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
+            for ring in &mut self.rings {
+                copy_ring(ring, &pool, self.with_ids, &mut chunks, &mut mappings);
+            }
+            if !self.scout.ask(Request::Flush { chunks, mappings, until, is_last }) || is_last {
+                return;
+            }
+        }
+    }
+
+    /// Tells whether it is time to stop.
+    fn wait(&self) -> bool {
+        let fds = [self.stop.as_fd()].into_iter().chain(self.rings.iter().map(Ring::as_fd));
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        poll(&mut fds, PERIOD_MS).is_ok() && fds[0].any() == Some(true)
+    }
+}
+
+fn copy_ring(
+    ring: &mut Ring,
+    pool: &Arc<Pool>,
+    with_ids: bool,
+    chunks: &mut Vec<Chunk>,
+    mappings: &mut Vec<u8>,
+) {
+    let (cpu, first) = (ring.cpu, chunks.len());
+    let free = ring.drain(|entry| {
+        if entry.kind() == PERF_RECORD_MMAP {
+            return entry.copy(0..entry.size(), mappings);
+        }
+        if chunks[first..]
+            .last()
+            .is_none_or(|chunk| chunk.buffer.bytes.len() + LARGEST_RECORD > Pool::BUFFER_SIZE)
+        {
+            chunks.push(Chunk { cpu, buffer: pool.lend(), ring_was_full: false });
+        }
+        let Some(Chunk { buffer: Buffer { bytes, .. }, .. }) = chunks.last_mut() else { return };
+        match entry.kind() {
+            PERF_RECORD_SAMPLE if pool.bytes_lent() > MAX_BACKLOG => note_dropped(entry, with_ids, bytes),
+            PERF_RECORD_SAMPLE => copy_sample(entry, with_ids, bytes),
+            _ => entry.copy(0..entry.size(), bytes),
+        }
+    });
+    if let Some(chunk) = chunks[first..].last_mut() {
+        chunk.ring_was_full = free < FULL;
+    }
+}
+
+/// The size of the task, time and id with which a sample starts and any other record ends.
+fn identity_size(with_ids: bool) -> usize {
+    if with_ids { 24 } else { 16 }
+}
+
+/// Copies a sample less the part of its stack window that the kernel could not fill.
+fn copy_sample(entry: Entry<'_>, with_ids: bool, to: &mut Vec<u8>) {
+    let depth_at = 8 + identity_size(with_ids) + 8;
+    let abi_at = depth_at + 8 + 8 * entry.word(depth_at) as usize;
+    let registers = if entry.word(abi_at) == 0 { 0 } else { PERF_REGISTER_MASK.count_ones() as usize };
+    let window_at = abi_at + 8 + 8 * registers;
+    let (window, valid) = (entry.word(window_at) as usize, entry.word(entry.size() - 8));
+    // One spare word keeps the sign that the stack ended within the window.
+    let kept = (valid as usize).saturating_add(1).min(window).next_multiple_of(8);
+    if kept >= window {
+        return entry.copy(0..entry.size(), to);
+    }
+    let header = entry.word(0) & (u64::MAX >> 16) | ((window_at + 8 + kept + 8) as u64) << 48;
+    to.extend(header.to_le_bytes());
+    entry.copy(8..window_at, to);
+    to.extend((kept as u64).to_le_bytes());
+    entry.copy(window_at + 8..window_at + 8 + kept, to);
+    to.extend(valid.to_le_bytes());
+}
+
+/// Writes the record that the kernel would have, had it dropped this sample itself.
+fn note_dropped(sample: Entry<'_>, with_ids: bool, to: &mut Vec<u8>) {
+    let size = 24 + identity_size(with_ids) as u64;
+    to.extend([u64::from(PERF_RECORD_LOST) | size << 48, 0, 1].map(u64::to_le_bytes).as_flattened());
+    sample.copy(8..8 + identity_size(with_ids), to);
+}

@@ -1,0 +1,38 @@
+//! Lets the threads that must keep up with the kernel run ahead of a busy command.
+
+/// The first version of the kernel's `struct sched_attr`.
+#[repr(C)]
+#[derive(Default)]
+struct Scheduling {
+    size: u32,
+    policy: u32,
+    flags: u64,
+    nice: i32,
+    priority: u32,
+    runtime_ns: u64,
+    deadline_ns: u64,
+    period_ns: u64,
+}
+
+const HIGHEST: i32 = -20;
+/// From Linux 6.12, a thread that asks for short slices is woken sooner. That needs no privilege.
+const SHORT_SLICE_NS: u64 = 100_000;
+
+/// Applies to the calling thread alone, and is not inherited.
+pub(super) fn raise() {
+    let set = |nice: i32| {
+        let scheduling = Scheduling {
+            size: size_of::<Scheduling>() as u32,
+            flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
+            nice,
+            runtime_ns: SHORT_SLICE_NS,
+            ..Scheduling::default()
+        };
+        // SAFETY: the kernel reads `size` bytes, from a live value of that size.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const scheduling, 0) == 0 }
+    };
+    if !set(HIGHEST) {
+        // SAFETY: the call takes no pointer.
+        set(unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) });
+    }
+}

@@ -1,0 +1,103 @@
+//! Runs a fast clock in short random bursts while short tasks are being born.
+//!
+//! An inherited clock starts a whole interval anew in each task, so ticks never see a shorter one.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::ids::Tid;
+use crate::perf::{Tap, Taps};
+use crate::record::{Body, Record, Storm};
+use crate::time;
+
+/// These are in sampling intervals. A short task lives less than this, waits for a CPU included.
+const SHORT_LIFE: u64 = 10;
+const BURST: u64 = 2;
+const MEAN_GAP: u64 = 18;
+/// A storm is `STORM_TASKS` short tasks within this long, and lasts until there has been none for as long.
+const STORM_WINDOW: u64 = 250;
+const STORM_TASKS: usize = 3;
+const REMEMBERED_BIRTHS: usize = 256;
+/// Switching the clock visits every live task; gaps grow so that this takes a small share of the time.
+const GAP_PER_SWITCHING_TIME: u64 = 50;
+
+pub(super) struct Bursts {
+    taps: Arc<Taps>,
+    /// `None` if the ticks are fast enough by themselves.
+    interval_ns: Option<u64>,
+    births: VecDeque<(Tid, u64)>,
+    short_exits: VecDeque<u64>,
+    state: Storm,
+    next_change: Option<u64>,
+}
+
+impl Bursts {
+    pub fn new(taps: Arc<Taps>) -> Self {
+        let interval_ns = taps.plan().burst_interval_ns().map(|_| taps.plan().interval_ns);
+        Self {
+            taps,
+            interval_ns,
+            births: VecDeque::new(),
+            short_exits: VecDeque::new(),
+            state: Storm::Calm,
+            next_change: None,
+        }
+    }
+
+    pub fn next_change(&self) -> Option<u64> {
+        self.next_change
+    }
+
+    pub fn observe(&mut self, time: u64, body: &Body) {
+        let Some(interval) = self.interval_ns else { return };
+        match body {
+            Body::Fork { task, .. } | Body::Exec { task, .. } => {
+                self.births.truncate(REMEMBERED_BIRTHS);
+                self.births.push_front((task.tid, time));
+            }
+            Body::Exit { task } => {
+                let mut recent =
+                    self.births.iter().take_while(|&&(_, born)| time < born + SHORT_LIFE * interval);
+                if recent.any(|&(tid, _)| tid == task.tid) {
+                    self.short_exits.truncate(STORM_TASKS - 1);
+                    self.short_exits.push_front(time);
+                    let oldest = self.short_exits.get(STORM_TASKS - 1);
+                    if oldest.is_some_and(|&oldest| time < oldest + STORM_WINDOW * interval) {
+                        self.next_change.get_or_insert(time);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn advance(&mut self, records: &mut Vec<Record>) {
+        let now = time::now();
+        let (Some(interval), true) = (self.interval_ns, self.next_change.is_some_and(|due| due <= now))
+        else {
+            return;
+        };
+        let goes_on = self.short_exits.front().is_some_and(|&last| now < last + STORM_WINDOW * interval);
+        let next = match self.state {
+            Storm::InBurst => Storm::BetweenBursts,
+            _ if !goes_on || !self.taps.is_sampling() => Storm::Calm,
+            Storm::BetweenBursts => Storm::InBurst,
+            Storm::Calm => Storm::BetweenBursts,
+        };
+        // The second switching off, at a storm's end, reaches any task that was born during the first.
+        if self.state != Storm::Calm {
+            self.taps.set_enabled(Tap::Burst, next == Storm::InBurst);
+        }
+        let switched = time::now();
+        // Random gaps cannot fall in step with the workload.
+        let gap = |mean: u64| fastrand::u64(mean / 2..=mean * 3 / 2);
+        self.next_change = match (self.state, next) {
+            (_, Storm::Calm) => None,
+            (_, Storm::InBurst) => Some(switched + BURST * interval),
+            (Storm::Calm, _) => Some(switched + fastrand::u64(..MEAN_GAP * interval)),
+            _ => Some(switched + gap((MEAN_GAP * interval).max(GAP_PER_SWITCHING_TIME * (switched - now)))),
+        };
+        self.state = next;
+        records.push(Record { time: now.midpoint(switched), body: Body::Storm(next) });
+    }
+}

@@ -1,0 +1,85 @@
+//! The thread that orders records, feeds the tracker, and sends its events on.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::drain::Chunk;
+use crate::event::Event;
+use crate::ids::Pid;
+use crate::order::Orderer;
+use crate::perf::Plan;
+use crate::record::{Body, Parsed, Record, Sample, entries};
+use crate::tracker::Tracker;
+
+/// Everything that happened before `watermark`, and some of what came after.
+pub(super) struct Batch {
+    pub chunks: Vec<Chunk>,
+    pub records: Vec<Record>,
+    pub watermark: u64,
+}
+
+pub(super) struct Track {
+    pub plan: Plan,
+    pub tracker: Tracker,
+    pub batches: Receiver<Batch>,
+    pub events: Sender<Vec<Event>>,
+    /// Processes of which the tracker wants a snapshot.
+    pub strangers: Sender<Pid>,
+}
+
+impl Track {
+    pub fn run(mut self) {
+        let mut orderer = Orderer::default();
+        let mut end = 0;
+        for Batch { chunks, records, watermark } in &self.batches {
+            records.into_iter().for_each(|record| orderer.push(record));
+            chunks.into_iter().for_each(|chunk| parse(chunk, &self.plan, &mut orderer));
+            orderer.release(watermark).for_each(|record| self.tracker.apply(record));
+            end = watermark;
+            // With nobody listening, the command must still run to its end.
+            for pid in self.tracker.take_strangers() {
+                let _ = self.strangers.send(pid);
+            }
+            let events = self.tracker.flush(watermark);
+            if !events.is_empty() {
+                let _ = self.events.send(events);
+            }
+        }
+        let _ = self.events.send(self.tracker.finish(end));
+    }
+}
+
+fn parse(Chunk { cpu, buffer, ring_was_full }: Chunk, plan: &Plan, orderer: &mut Orderer) {
+    let (buffer, layout) = (Arc::new(buffer), plan.layout());
+    let mut last_time = 0;
+    for (time, parsed) in entries(&buffer.bytes).filter_map(|entry| layout.parse(&buffer.bytes, entry, cpu)) {
+        let body = match parsed {
+            Parsed::Sample(raw) => {
+                let weight_ns = raw.period.unwrap_or(plan.interval_ns);
+                Body::Sample(Box::new(Sample {
+                    raw,
+                    cpu,
+                    trigger: plan.trigger(weight_ns),
+                    weight_ns,
+                    buffer: buffer.clone(),
+                }))
+            }
+            Parsed::Complete(body) => body,
+            Parsed::Map(_) => continue,
+        };
+        // The kernel stamps a loss with the time of the record that follows it, or a little after.
+        let time = if matches!(body, Body::Lost { .. }) {
+            time.saturating_sub(LOSS_LEAD_NS).max(last_time)
+        } else {
+            time
+        };
+        orderer.push(Record { time, body });
+        last_time = time;
+    }
+    if ring_was_full {
+        orderer.push(Record { time: last_time, body: Body::RingFull { cpu } });
+    }
+}
+
+const LOSS_LEAD_NS: u64 = 50_000;

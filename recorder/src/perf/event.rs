@@ -1,0 +1,69 @@
+//! One perf event's descriptor.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use crate::ids::Tid;
+use crate::record::Cpu;
+
+/// In place of a thread's id, the calling thread.
+pub(super) const THIS_THREAD: Tid = Tid(0);
+
+pub(crate) struct PerfEvent(OwnedFd);
+
+/// A disabled software event that sees only user space, on the clock that jitdumps use.
+pub(super) fn software_event(config: u32) -> perf_event_attr {
+    let mut attr = perf_event_attr {
+        type_: sys::PERF_TYPE_SOFTWARE,
+        size: size_of::<perf_event_attr>() as u32,
+        config: config.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
+    attr.set_use_clockid(1);
+    attr.set_disabled(1);
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_callchain_kernel(1);
+    attr.set_exclude_hv(1);
+    attr
+}
+
+impl PerfEvent {
+    /// With no `cpu`, on whichever the thread runs.
+    pub(super) fn open(mut attr: perf_event_attr, tid: Tid, cpu: Option<Cpu>) -> Result<Self, Errno> {
+        let cpu = cpu.map_or(-1, |cpu| cpu as i32);
+        // SAFETY: `attr` is initialised, and its `size` field is its size.
+        let fd =
+            unsafe { perf_event_open(&mut attr, tid.0 as i32, cpu, -1, sys::PERF_FLAG_FD_CLOEXEC.into()) };
+        // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+        Errno::result(fd).map(|fd| Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// Reaches every task that has inherited the event.
+    pub(super) fn set_enabled(&self, enabled: bool) {
+        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is a perf event's, and these requests take no pointer. They cannot fail on one.
+        unsafe { request(self.0.as_raw_fd(), 0) };
+    }
+
+    /// Whether its task, and every task that inherited it, have ended.
+    pub(super) fn has_ended(&self) -> bool {
+        let mut fds = [PollFd::new(self.as_fd(), PollFlags::empty())];
+        poll(&mut fds, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+    }
+
+    pub(super) fn write_to_ring_of(&self, owner: &Self) -> Result<(), Errno> {
+        // SAFETY: both descriptors are perf events', and the request takes no pointer.
+        Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

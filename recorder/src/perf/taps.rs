@@ -1,0 +1,195 @@
+//! The inherited events on a process tree.
+
+use std::sync::RwLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+
+use super::event::{PerfEvent, THIS_THREAD, software_event};
+use super::rings::RingOwners;
+use crate::arch;
+use crate::error::Error;
+use crate::ids::Tid;
+use crate::record::{Layout, Trigger};
+
+/// A faster clock would mostly measure its own interrupts.
+const FASTEST_BURST_INTERVAL_NS: u64 = 100_000;
+/// Rings at least this large hold a whole burst of the largest samples.
+const ROOMY_RING: usize = 2 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tap {
+    /// Forks, execs, mappings and exits.
+    SideBand,
+    /// The sampling clock, with a record for each context switch.
+    Tick,
+    /// A faster clock that runs in short bursts, to see tasks that end before their first tick.
+    Burst,
+    /// A stack at each context switch.
+    Switch,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Plan {
+    pub interval_ns: u64,
+    pub stack_size: u32,
+    pub sample_ring_size: usize,
+    pub kernel: bool,
+    pub off_cpu: bool,
+    /// Whether the kernel starts everything at the command's exec. It would then do so again at every
+    /// later exec, so this is only for recordings that never pause.
+    pub start_at_exec: bool,
+    /// Whether samples say which event made them.
+    pub with_ids: bool,
+}
+
+pub(crate) struct Taps {
+    plan: Plan,
+    owners: RingOwners,
+    events: RwLock<Vec<(Tap, PerfEvent)>>,
+    is_sampling: AtomicBool,
+}
+
+/// Asks the kernel, since neither the uid nor the paranoid level decides it alone.
+pub(crate) fn may_sample_kernel() -> Result<bool, Error> {
+    let mut attr = software_event(sys::PERF_COUNT_SW_CPU_CLOCK);
+    let user_only = attr;
+    attr.set_exclude_kernel(0);
+    match PerfEvent::open(attr, THIS_THREAD, None) {
+        Ok(_) => Ok(true),
+        Err(_) => PerfEvent::open(user_only, THIS_THREAD, None).map(|_| false).map_err(Error::refusal),
+    }
+}
+
+impl Plan {
+    pub fn burst_interval_ns(&self) -> Option<u64> {
+        Some((self.interval_ns / 10).max(FASTEST_BURST_INTERVAL_NS))
+            .filter(|&fast| 2 * fast <= self.interval_ns)
+    }
+
+    /// The stack window that the ring has room for.
+    pub fn window(&self) -> u32 {
+        self.stack_size.min((self.sample_ring_size / 4 - 2048) as u32).next_multiple_of(8)
+    }
+
+    pub fn layout(&self) -> Layout {
+        let always = sys::PERF_SAMPLE_TID
+            | sys::PERF_SAMPLE_TIME
+            | sys::PERF_SAMPLE_PERIOD
+            | sys::PERF_SAMPLE_CALLCHAIN
+            | sys::PERF_SAMPLE_REGS_USER
+            | sys::PERF_SAMPLE_STACK_USER;
+        Layout {
+            sample_type: (always | if self.with_ids { sys::PERF_SAMPLE_ID } else { 0 }).into(),
+            register_mask: arch::PERF_REGISTER_MASK,
+            sample_id_all: true,
+            ..Layout::default()
+        }
+    }
+
+    /// The events share their rings, and are told apart by their periods.
+    pub fn trigger(&self, period: u64) -> Trigger {
+        match period {
+            1 => Trigger::Switch,
+            _ if period == self.interval_ns => Trigger::Tick,
+            _ => Trigger::Burst,
+        }
+    }
+
+    /// `None` for a tap that this recording does without.
+    fn attributes(&self, tap: Tap) -> Option<perf_event_attr> {
+        let (config, period) = match tap {
+            Tap::SideBand => (sys::PERF_COUNT_SW_DUMMY, 0),
+            Tap::Tick => (sys::PERF_COUNT_SW_CPU_CLOCK, self.interval_ns),
+            Tap::Burst => (sys::PERF_COUNT_SW_CPU_CLOCK, self.burst_interval_ns()?),
+            Tap::Switch if self.off_cpu && self.kernel => (sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
+            Tap::Switch => return None,
+        };
+        let mut attr = software_event(config);
+        attr.__bindgen_anon_1.sample_period = period;
+        attr.sample_type = self.layout().sample_type;
+        attr.sample_regs_user = arch::PERF_REGISTER_MASK;
+        attr.sample_stack_user = match tap {
+            Tap::Burst if self.sample_ring_size < ROOMY_RING => {
+                self.window().min(self.sample_ring_size as u32 / 32)
+            }
+            _ => self.window(),
+        };
+        attr.set_sample_id_all(1);
+        attr.set_inherit(1);
+        attr.set_exclude_kernel((!self.kernel).into());
+        attr.set_exclude_callchain_kernel((!self.kernel).into());
+        attr.set_enable_on_exec((self.start_at_exec && tap != Tap::Burst).into());
+        attr.set_disabled((self.start_at_exec || tap != Tap::SideBand).into());
+        attr.set_context_switch((tap == Tap::Tick).into());
+        // Mappings of data matter only for marker files. They are many, so they avoid the ring that
+        // wakes us for each record, unless the tick may be off when one is made.
+        attr.set_mmap_data((tap == if self.start_at_exec { Tap::Tick } else { Tap::SideBand }).into());
+        if tap == Tap::SideBand {
+            attr.set_task(1);
+            attr.set_comm(1);
+            attr.set_comm_exec(1);
+            attr.set_mmap(1);
+            attr.set_mmap2(1);
+        }
+        Some(attr)
+    }
+}
+
+impl Taps {
+    pub fn new(plan: Plan, owners: RingOwners) -> Self {
+        Self { is_sampling: AtomicBool::new(plan.start_at_exec), plan, owners, events: RwLock::default() }
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.plan
+    }
+
+    /// Follows whatever the calling thread starts from now on.
+    pub fn follow_own_children(&self) -> Result<(), Error> {
+        self.follow(THIS_THREAD).map_err(Error::refusal)
+    }
+
+    /// Follows a thread, and whatever it starts from now on.
+    pub fn follow(&self, tid: Tid) -> Result<(), Errno> {
+        let mut opened = Vec::new();
+        for tap in [Tap::SideBand, Tap::Tick, Tap::Burst, Tap::Switch] {
+            let Some(attr) = self.plan.attributes(tap) else { continue };
+            for (cpu, samples, side_band) in &self.owners.0 {
+                let event = PerfEvent::open(attr, tid, Some(*cpu))?;
+                event.write_to_ring_of(if tap == Tap::SideBand { side_band } else { samples })?;
+                opened.push((tap, event));
+            }
+        }
+        self.events.write().map_err(|_| Errno::EIO)?.append(&mut opened);
+        Ok(())
+    }
+
+    pub fn set_enabled(&self, tap: Tap, enabled: bool) {
+        for (_, event) in
+            self.events.read().iter().flat_map(|events| events.iter()).filter(|(kind, _)| *kind == tap)
+        {
+            event.set_enabled(enabled);
+        }
+    }
+
+    pub fn set_sampling(&self, on: bool) {
+        self.is_sampling.store(on, Ordering::Relaxed);
+        // A task born during the first pass may have copied the old state; the second reaches it.
+        for tap in [Tap::Tick, Tap::Switch, Tap::Tick, Tap::Switch] {
+            self.set_enabled(tap, on);
+        }
+    }
+
+    /// Whether every followed task, and all that they started, have ended.
+    pub fn have_all_ended(&self) -> bool {
+        let Ok(events) = self.events.read() else { return true };
+        let mut side_band = events.iter().filter(|(tap, _)| *tap == Tap::SideBand);
+        side_band.all(|(_, event)| event.has_ended())
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.is_sampling.load(Ordering::Relaxed)
+    }
+}

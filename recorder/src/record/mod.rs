@@ -1,0 +1,159 @@
+//! What the tracker is told: the kernel's records, and facts read from files on their behalf.
+
+mod buffer;
+mod parse;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use buffer::{Buffer, Pool};
+pub(crate) use parse::{Layout, MapRequest, Parsed, RawSample, entries};
+
+use crate::announce::Announcement;
+use crate::event::Charged;
+use crate::ids::{Pid, Task, Tid};
+use crate::image::Image;
+
+pub(crate) type Cpu = u32;
+
+pub(crate) struct Record {
+    pub time: u64,
+    pub body: Body,
+}
+
+pub(crate) enum Body {
+    Sample(Box<Sample>),
+    SwitchIn {
+        tid: Tid,
+        cpu: Cpu,
+    },
+    SwitchOut {
+        tid: Tid,
+        cpu: Cpu,
+        preempted: bool,
+    },
+    Fork {
+        task: Task,
+        parent: Task,
+    },
+    Exit {
+        task: Task,
+    },
+    Exec {
+        task: Task,
+        cpu: Cpu,
+        name: Arc<str>,
+    },
+    Rename {
+        task: Task,
+        name: Arc<str>,
+    },
+    Map {
+        pid: Pid,
+        mapping: Box<Mapping>,
+    },
+    /// `cpu` is that of a ring of samples.
+    Lost {
+        cpu: Option<Cpu>,
+        records: u64,
+    },
+    Throttled,
+    /// This CPU's ring is too full even for switches, so who runs there is no longer known.
+    RingFull {
+        cpu: Cpu,
+    },
+    /// Forks and mappings are being lost, so samples cannot be named until [`Body::CaughtUp`].
+    Blind,
+    Snapshot(Box<Snapshot>),
+    CaughtUp {
+        alive: Vec<Pid>,
+    },
+    /// A command line that was read between `read_from` and the record's time.
+    Arguments {
+        pid: Pid,
+        read_from: u64,
+        arguments: Box<[String]>,
+    },
+    /// `tid` mapped the file that announced it.
+    Announced {
+        task: Task,
+        announcement: Box<Announcement>,
+    },
+    Memory {
+        pid: Pid,
+        resident_kib: u64,
+        peak_kib: u64,
+    },
+    Sampling {
+        on: bool,
+    },
+    Storm(Storm),
+    RunStarted,
+    RunEnded {
+        pid: Pid,
+        exit_status: i32,
+        charged: Option<Charged>,
+    },
+    Note(String),
+}
+
+pub(crate) struct Sample {
+    pub raw: RawSample,
+    pub cpu: Cpu,
+    pub trigger: Trigger,
+    pub weight_ns: u64,
+    /// The bytes into which `raw` points.
+    pub buffer: Arc<Buffer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trigger {
+    Tick,
+    Burst,
+    /// The thread is leaving its CPU.
+    Switch,
+}
+
+/// Whether short tasks are being born, and whether the fast clock runs for them at this moment.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Storm {
+    #[default]
+    Calm,
+    BetweenBursts,
+    InBurst,
+}
+
+/// Executable memory.
+#[derive(Clone)]
+pub(crate) struct Mapping {
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
+    /// `None` for anonymous memory, and for a file of generated code.
+    pub file: Option<Arc<MappedFile>>,
+}
+
+/// One state of one file, shared by every process that maps it.
+pub(crate) struct MappedFile {
+    pub id: u64,
+    pub path: PathBuf,
+    /// `None` if the file that was mapped could not be had.
+    pub image: Option<Arc<Image>>,
+}
+
+impl MappedFile {
+    pub fn new(path: PathBuf, image: Option<Arc<Image>>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), path, image })
+    }
+}
+
+/// A process as `/proc` shows it.
+pub(crate) struct Snapshot {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub name: Arc<str>,
+    pub threads: Vec<(Tid, Arc<str>)>,
+    pub mappings: Vec<Mapping>,
+}

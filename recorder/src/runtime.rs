@@ -1,0 +1,110 @@
+//! The managed runtimes, and how each is asked to describe its code.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runtime {
+    Node,
+    Python,
+    Java,
+    DotNet,
+}
+
+/// Variables that take a list of options, and what `--jit` puts before the user's own, which so win.
+const OPTIONS: [(&str, &str); 2] = [
+    ("NODE_OPTIONS", "--perf-basic-prof --interpreted-frames-native-stack"),
+    (
+        "JAVA_TOOL_OPTIONS",
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit",
+    ),
+];
+/// Variables that `--jit` sets unless the user has. CPython 3.13 prefers the second, which 3.12 ignores.
+const SWITCHES: [(&str, &str); 3] =
+    [("PYTHONPERFSUPPORT", "1"), ("PYTHON_PERF_JIT_SUPPORT", "1"), ("DOTNET_PerfMapEnabled", "3")];
+
+impl Runtime {
+    /// The runtime that lives in the program or library of this file name.
+    pub fn of_file(name: &OsStr) -> Option<Self> {
+        let name = name.as_bytes();
+        let name = name.strip_prefix(b"lib").unwrap_or(name);
+        let is = |stem: &[u8]| {
+            name.strip_prefix(stem)
+                .is_some_and(|rest| rest.first().is_none_or(|&next| next == b'.' || next.is_ascii_digit()))
+        };
+        [
+            (&b"node"[..], Self::Node),
+            (b"nodejs", Self::Node),
+            (b"python", Self::Python),
+            (b"jvm", Self::Java),
+            (b"coreclr", Self::DotNet),
+        ]
+        .into_iter()
+        .find_map(|(stem, runtime)| is(stem).then_some(runtime))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Node => "Node",
+            Self::Python => "Python",
+            Self::Java => "the JVM",
+            Self::DotNet => ".NET",
+        }
+    }
+
+    /// Whether the runtime would have written its files without `--jit`, given these arguments.
+    pub(crate) fn was_asked_by_user(self, arguments: &[String]) -> bool {
+        let (variables, options): (&[&str], &[&str]) = match self {
+            Self::Node => (&["NODE_OPTIONS"], &["--perf-", "--perf_", "--prof", "--log"]),
+            Self::Java => (&["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"], &["-XX:+DumpPerfMapAtExit"]),
+            Self::Python => (&[], &["-Xperf"]),
+            Self::DotNet => (&[], &[]),
+        };
+        let switches: &[&str] = match self {
+            Self::Python => &["PYTHONPERFSUPPORT", "PYTHON_PERF_JIT_SUPPORT"],
+            Self::DotNet => &["DOTNET_PerfMapEnabled", "COMPlus_PerfMapEnabled"],
+            _ => &[],
+        };
+        let from_variables: Vec<_> = variables.iter().filter_map(|name| std::env::var(name).ok()).collect();
+        let mut words =
+            arguments.iter().chain(&from_variables).flat_map(|text| text.split_ascii_whitespace());
+        switches.iter().any(|name| std::env::var_os(name).is_some())
+            || words.any(|word| options.iter().any(|option| word.starts_with(option)))
+            || self == Self::Python
+                && arguments.windows(2).any(|pair| pair[0] == "-X" && pair[1].starts_with("perf"))
+    }
+}
+
+/// What to set so that every runtime describes its code, given the user's own variables.
+pub(crate) fn jit_environment(current: impl Fn(&str) -> Option<OsString>) -> Vec<(&'static str, OsString)> {
+    let options = OPTIONS.into_iter().map(|(name, ours)| {
+        let parts: Vec<OsString> = [ours.into()].into_iter().chain(current(name)).collect();
+        (name, parts.join(OsStr::new(" ")))
+    });
+    let switches = SWITCHES.into_iter().filter(|(name, _)| current(name).is_none());
+    options.chain(switches.map(|(name, value)| (name, value.into()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_settings_are_kept() {
+        let set = jit_environment(|name| {
+            matches!(name, "NODE_OPTIONS" | "PYTHONPERFSUPPORT").then(|| "mine".into())
+        });
+        let value =
+            |name| set.iter().find(|&&(set, _)| set == name).map(|(_, value)| value.to_str().unwrap());
+        assert_eq!(value("NODE_OPTIONS"), Some("--perf-basic-prof --interpreted-frames-native-stack mine"));
+        assert_eq!((value("PYTHONPERFSUPPORT"), value("PYTHON_PERF_JIT_SUPPORT")), (None, Some("1")));
+    }
+
+    #[test]
+    fn runtimes_are_known_by_their_files() {
+        let of = |name: &str| Runtime::of_file(name.as_ref());
+        assert_eq!([of("libpython3.13.so.1.0"), of("python3")], [Some(Runtime::Python); 2]);
+        assert_eq!([of("node"), of("libjvm.so")], [Some(Runtime::Node), Some(Runtime::Java)]);
+        assert_eq!([of("node_exporter"), of("libc.so.6")], [None; 2]);
+    }
+}

@@ -1,0 +1,122 @@
+//! A process's code: its module table, shared with its parent until either changes it, and its JIT code.
+
+use std::sync::Arc;
+
+use super::frames::{Frames, Output};
+use super::jit::Jit;
+use crate::arch::CallSite;
+use crate::event::{FrameId, Module};
+use crate::range_map::RangeMap;
+use crate::record::{MappedFile, Mapping};
+use crate::unwind::{Code, Exit, Site, Tables, Workspace};
+
+#[derive(Clone)]
+struct Backing {
+    /// An address less its file offset.
+    origin: u64,
+    file: Option<Arc<MappedFile>>,
+}
+
+#[derive(Default)]
+pub(super) struct AddressSpace {
+    mappings: Arc<RangeMap<Backing>>,
+    pub jit: Jit,
+}
+
+impl AddressSpace {
+    pub fn fork(&self) -> Self {
+        Self { mappings: self.mappings.clone(), jit: self.jit.fork() }
+    }
+
+    pub fn map(&mut self, mapping: Mapping) {
+        let origin = mapping.addresses.start.wrapping_sub(mapping.file_offset);
+        Arc::make_mut(&mut self.mappings).insert(mapping.addresses, Backing { origin, file: mapping.file });
+    }
+
+    pub fn replace_mappings(&mut self, mappings: Vec<Mapping>) {
+        self.mappings = Arc::default();
+        mappings.into_iter().for_each(|mapping| self.map(mapping));
+    }
+
+    pub fn has_no_code(&self) -> bool {
+        self.mappings.is_empty()
+    }
+
+    pub fn is_mapped(&self, address: u64) -> bool {
+        self.mappings.get(address).is_some()
+    }
+
+    pub fn modules(&self, frames: &mut Frames, output: &mut Output) -> Vec<Module> {
+        let module = |(addresses, backing): (std::ops::Range<u64>, &Backing)| {
+            let image = frames.image_of(backing.file.as_ref()?, output);
+            Some(Module { image, file_offset: addresses.start.wrapping_sub(backing.origin), addresses })
+        };
+        self.mappings.iter().filter_map(module).collect()
+    }
+}
+
+/// Answers the unwinder's questions about one address space.
+pub(super) struct Resolver<'a> {
+    space: &'a mut AddressSpace,
+    frames: &'a mut Frames,
+    output: &'a mut Output,
+    last: Owner,
+}
+
+#[derive(Clone, Copy)]
+enum Owner {
+    File(u64),
+    Jit(u64),
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(space: &'a mut AddressSpace, frames: &'a mut Frames, output: &'a mut Output) -> Self {
+        Self { space, frames, output, last: Owner::Jit(0) }
+    }
+
+    fn look_up(&mut self, pc: u64, is_return: bool, define: bool) -> Option<Site> {
+        let address = pc.checked_sub(is_return.into())?;
+        let backing = self.space.mappings.get(address).map(|(_, backing)| backing);
+        let jit = &mut self.space.jit;
+        if let Some(Backing { origin, file: Some(file) }) = backing {
+            // A file that could not be had may be one that a runtime generates code into.
+            if file.image.is_some() || !jit.covers(address) {
+                self.last = Owner::File(file.id);
+                return Some(self.frames.native(
+                    file,
+                    (pc.wrapping_sub(*origin), is_return),
+                    define,
+                    self.output,
+                ));
+            }
+        }
+        self.last = Owner::Jit(address);
+        (backing.is_some() || jit.covers(address)).then(|| jit.site(pc, is_return, define, self.output))
+    }
+}
+
+impl Code for Resolver<'_> {
+    fn site(&mut self, pc: u64, is_return: bool) -> Option<Site> {
+        self.look_up(pc, is_return, true)
+    }
+
+    fn tables(&mut self) -> Option<(Tables<'_>, &mut Workspace)> {
+        match self.last {
+            Owner::File(id) => {
+                self.frames.planner(id).map(|(planner, workspace)| (Tables::Native(planner), workspace))
+            }
+            Owner::Jit(address) => {
+                Some((Tables::Jit(self.space.jit.unwind_info(address)?), &mut self.frames.workspace))
+            }
+        }
+    }
+
+    fn returns_to_root(&mut self, word: u64) -> Option<bool> {
+        let site = self.look_up(word, true, false).filter(|site| site.reached_by != CallSite::NotACall)?;
+        Some(site.exit == Exit::Root)
+    }
+
+    fn unknown_frame(&mut self) -> FrameId {
+        self.frames.unknown(self.output)
+    }
+}

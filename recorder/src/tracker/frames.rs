@@ -1,0 +1,157 @@
+//! Gives each distinct address one frame, shared by all processes that run the same file.
+
+use std::collections::hash_map::Entry;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::arch::CallSite;
+use crate::event::{Event, FrameId, ImageId, ImageInfo, Place};
+use crate::record::MappedFile;
+use crate::unwind::{Exit, Planner, Site, Workspace};
+
+/// The events so far, and the numbering of what they define.
+#[derive(Default)]
+pub(super) struct Output {
+    pub events: Vec<Event>,
+    images: u32,
+    frames: u32,
+}
+
+impl Output {
+    pub fn push(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    pub fn new_frame(&mut self, place: Place) -> FrameId {
+        self.push(Event::Frame(place));
+        self.frames += 1;
+        FrameId(self.frames - 1)
+    }
+
+    fn new_image(&mut self, file: &MappedFile) -> ImageId {
+        let elf = file.image.as_ref().and_then(|image| image.elf());
+        let contents = file.image.as_ref().map(|image| image.contents());
+        self.push(Event::Image(Box::new(ImageInfo {
+            path: file.path.as_os_str().as_bytes().to_vec(),
+            build_id: elf.map(|elf| elf.build_id.clone()).unwrap_or_default(),
+            base_address: elf.map_or(0, |elf| elf.base_address()),
+            stamp: contents.map(|contents| contents.stamp()).unwrap_or_default(),
+            fingerprint: contents.map_or(0, |contents| contents.fingerprint()),
+            image: file.image.clone(),
+        })));
+        self.images += 1;
+        ImageId(self.images - 1)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Frames {
+    symbol_dirs: Arc<[PathBuf]>,
+    modules: FxHashMap<u64, Module>,
+    others: FxHashMap<Option<u64>, FrameId>,
+    truncated: Option<FrameId>,
+    pub workspace: Workspace,
+}
+
+/// A file in which a sample has fallen.
+struct Module {
+    file: Weak<MappedFile>,
+    image: ImageId,
+    planner: Option<Planner>,
+    /// By file offset, and whether that is a return address. A frame is defined only once a stack holds it.
+    sites: FxHashMap<(u64, bool), Site>,
+}
+
+/// The frame of a site that no stack has held yet.
+pub(super) const UNDEFINED: FrameId = FrameId(u32::MAX);
+
+impl Frames {
+    pub fn new(symbol_dirs: Arc<[PathBuf]>) -> Self {
+        Self { symbol_dirs, ..Self::default() }
+    }
+
+    /// With `define` off, only looks.
+    pub fn native(
+        &mut self,
+        file: &Arc<MappedFile>,
+        (offset, is_return): (u64, bool),
+        define: bool,
+        output: &mut Output,
+    ) -> Site {
+        let module = module(&mut self.modules, file, &self.symbol_dirs, output);
+        let site = match module.sites.entry((offset, is_return)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => {
+                let instruction = offset.wrapping_sub(is_return.into());
+                let address = file.image.as_ref().and_then(|image| image.elf()?.address_of(instruction));
+                slot.insert(match (&module.planner, address) {
+                    (Some(planner), Some(address)) => planner.plan(
+                        address.wrapping_add(is_return.into()),
+                        is_return,
+                        UNDEFINED,
+                        &mut self.workspace,
+                    ),
+                    _ => Site {
+                        frame: UNDEFINED,
+                        address: instruction,
+                        exit: Exit::Opaque,
+                        reached_by: CallSite::Indirect,
+                        keeps_frame_pointer: false,
+                    },
+                })
+            }
+        };
+        if define && site.frame == UNDEFINED {
+            site.frame = output.new_frame(Place::Native { image: module.image, address: site.address });
+        }
+        *site
+    }
+
+    pub fn image_of(&mut self, file: &Arc<MappedFile>, output: &mut Output) -> ImageId {
+        module(&mut self.modules, file, &self.symbol_dirs, output).image
+    }
+
+    pub fn planner(&mut self, file_id: u64) -> Option<(&Planner, &mut Workspace)> {
+        Some((self.modules.get(&file_id)?.planner.as_ref()?, &mut self.workspace))
+    }
+
+    pub fn kernel(&mut self, address: u64, output: &mut Output) -> FrameId {
+        *self.others.entry(Some(address)).or_insert_with(|| output.new_frame(Place::Kernel { address }))
+    }
+
+    pub fn unknown(&mut self, output: &mut Output) -> FrameId {
+        *self.others.entry(None).or_insert_with(|| output.new_frame(Place::Unknown))
+    }
+
+    pub fn truncated(&mut self, output: &mut Output) -> FrameId {
+        *self.truncated.get_or_insert_with(|| output.new_frame(Place::Truncated))
+    }
+
+    /// Lets go of the files that nothing maps or remembers any more.
+    pub fn retire_unused(&mut self, output: &mut Output) {
+        self.modules.retain(|_, module| {
+            let is_used = module.file.strong_count() > 0;
+            if !is_used {
+                output.push(Event::ImageRetired(module.image));
+            }
+            is_used
+        });
+    }
+}
+
+fn module<'a>(
+    modules: &'a mut FxHashMap<u64, Module>,
+    file: &Arc<MappedFile>,
+    symbol_dirs: &Arc<[PathBuf]>,
+    output: &mut Output,
+) -> &'a mut Module {
+    modules.entry(file.id).or_insert_with(|| Module {
+        file: Arc::downgrade(file),
+        image: output.new_image(file),
+        planner: file.image.clone().map(|image| Planner::new(image, symbol_dirs.clone())),
+        sites: FxHashMap::default(),
+    })
+}

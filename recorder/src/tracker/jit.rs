@@ -1,0 +1,113 @@
+//! The code that one process has generated.
+//!
+//! A runtime may describe its code long after running it: the JVM does so at exit, and V8 buffers its
+//! jitdump. So a frame here is only an address, and its names follow as they become known.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::frames::{Output, UNDEFINED};
+use crate::announce::JitCode;
+use crate::arch::{self, CallSite, Prologue};
+use crate::event::{Event, FrameId, Place};
+use crate::image::CallFrameInfo;
+use crate::range_map::RangeMap;
+use crate::unwind::{Exit, Site, Source};
+
+/// CPython's trampolines are a few instructions.
+const MAX_TRAMPOLINE_SIZE: u64 = 32;
+
+#[derive(Clone)]
+struct Loaded {
+    start: u64,
+    code: Arc<JitCode>,
+}
+
+#[derive(Default)]
+pub(super) struct Jit {
+    functions: Arc<RangeMap<Loaded>>,
+    frames: BTreeMap<u64, FrameId>,
+}
+
+impl Jit {
+    pub fn fork(&self) -> Self {
+        Self { functions: self.functions.clone(), frames: BTreeMap::new() }
+    }
+
+    pub fn covers(&self, address: u64) -> bool {
+        !self.functions.is_empty() && self.functions.get(address).is_some()
+    }
+
+    pub fn load(&mut self, start: u64, code: Arc<JitCode>, since: u64, output: &mut Output) {
+        let addresses = start..start.saturating_add(code.size);
+        let loaded = Loaded { start, code };
+        for (&address, &frame) in self.frames.range(addresses.clone()) {
+            output.push(loaded.name(frame, address, since));
+        }
+        Arc::make_mut(&mut self.functions).insert(addresses, loaded);
+    }
+
+    pub fn relocate(&mut self, from: u64, to: u64, since: u64, output: &mut Output) {
+        if let Some((addresses, loaded)) = self.functions.get(from).filter(|(_, loaded)| loaded.start == from)
+        {
+            let code = loaded.code.clone();
+            Arc::make_mut(&mut self.functions).remove(addresses);
+            self.load(to, code, since, output);
+        }
+    }
+
+    /// With `define` off, only looks.
+    pub fn site(&mut self, pc: u64, is_return: bool, define: bool, output: &mut Output) -> Site {
+        let address = pc.wrapping_sub(is_return.into());
+        let loaded = self.functions.get(address).map(|(_, loaded)| loaded);
+        let new_frame = || {
+            let frame = output.new_frame(Place::Generated);
+            output.events.extend(loaded.map(|loaded| loaded.name(frame, address, 0)));
+            frame
+        };
+        let frame = if define { *self.frames.entry(address).or_insert_with(new_frame) } else { UNDEFINED };
+        let (exit, address) =
+            loaded.map_or((Exit::FramePointer, address), |loaded| loaded.exit(address, is_return));
+        let keeps_frame_pointer = exit == Exit::FramePointer;
+        Site { frame, address, exit, reached_by: CallSite::Indirect, keeps_frame_pointer }
+    }
+
+    pub fn unwind_info(&self, address: u64) -> Option<&CallFrameInfo> {
+        self.functions.get(address)?.1.code.unwind.as_ref()
+    }
+}
+
+impl Loaded {
+    fn name(&self, frame: FrameId, address: u64, since: u64) -> Event {
+        let source = self.code.source_at(address - self.start).cloned();
+        Event::JitName { frame, since, name: self.code.name.clone(), source }
+    }
+
+    /// The way out, and the address as the function's unwind record counts it.
+    fn exit(&self, address: u64, is_return: bool) -> (Exit, u64) {
+        let (code, offset) = (&self.code, address - self.start);
+        let inferred = |frame| (Exit::Inferred { frame, entry: None }, address);
+        if let Some(frame) = arch::PYTHON_TRAMPOLINE
+            && is_return
+            && code.size <= MAX_TRAMPOLINE_SIZE
+            && code.name.starts_with("py::")
+        {
+            return inferred(frame);
+        }
+        if let Some(unwind) = &code.unwind
+            && let Some(address) = unwind.first_address().and_then(|first| first.checked_add(offset))
+            && unwind.function_at(address).is_some()
+        {
+            return (Exit::AllRegisters(Source::Jit), address);
+        }
+        let executed = match &code.frameless_prologue {
+            _ if offset == 0 => Some(&[][..]),
+            Some(prologue) if !is_return => Some(&prologue[..prologue.len().min(offset as usize)]),
+            _ => None,
+        };
+        match executed.map(arch::read_prologue) {
+            Some(Prologue::Fixed(frame)) => inferred(frame),
+            _ => (Exit::FramePointer, address),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Walks a sampled stack from its leaf to its root, choosing the method frame by frame.
+
+mod dwarf;
+mod planner;
+mod site;
+mod state;
+mod tables;
+
+pub(crate) use planner::{Planner, Workspace};
+pub(crate) use site::{Exit, Site, Source};
+pub(crate) use state::{Registers, Stack};
+
+use crate::arch::{self, CallSite, Pointers};
+use crate::cursor::words;
+use crate::event::FrameId;
+use crate::image::CallFrameInfo;
+
+/// More than the largest window can hold, so only a loop reaches it.
+const MAX_FRAMES: usize = 8192;
+
+/// The code of one process at one moment.
+pub(crate) trait Code {
+    /// The instruction at `pc`, or the call that returns there. `None` if that is no code.
+    fn site(&mut self, pc: u64, is_return: bool) -> Option<Site>;
+    /// The tables behind the site that was asked for last.
+    fn tables(&mut self) -> Option<(Tables<'_>, &mut Workspace)>;
+    /// Whether `word` looks like a return address, and if so whether into a function with no caller.
+    fn returns_to_root(&mut self, word: u64) -> Option<bool>;
+    /// The frame that stands for code of which nothing is known.
+    fn unknown_frame(&mut self) -> FrameId;
+}
+
+pub(crate) enum Tables<'a> {
+    Native(&'a Planner),
+    Jit(&'a CallFrameInfo),
+}
+
+pub(crate) struct Walk<'a, C> {
+    pub code: &'a mut C,
+    /// The user part of the kernel's chain of frame pointers, leaf first.
+    pub chain: &'a [u8],
+    /// Receives the frames, leaf first.
+    pub frames: &'a mut Vec<FrameId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Root,
+    Truncated,
+    /// A frame hangs on a register that the quick steps did not keep.
+    NeedsAllRegisters,
+}
+
+/// What a frame must show, where its callee's way out was not certain.
+#[derive(Clone, Copy)]
+enum Proof {
+    None,
+    AnyCall,
+    CallTo(u64),
+}
+
+impl<C: Code> Walk<'_, C> {
+    /// Unwinds from a copy of the stack, and tells whether the root was reached.
+    pub fn unwind(&mut self, registers: &Registers, stack: &Stack<'_>) -> bool {
+        let kept = self.frames.len();
+        let mut end = self.walk(registers, stack, false);
+        if end == End::NeedsAllRegisters {
+            self.frames.truncate(kept);
+            end = self.walk(registers, stack, true);
+        }
+        end == End::Root
+    }
+
+    /// Takes the kernel's chain alone, and tells whether the root was reached.
+    pub fn follow_chain(&mut self) -> bool {
+        let Some(leaf) = words(self.chain).next() else { return false };
+        let site = self.code.site(leaf, false);
+        let frame = site.map_or_else(|| self.code.unknown_frame(), |site| site.frame);
+        self.frames.push(frame);
+        site.is_some_and(|site| site.exit == Exit::Root || self.continue_chain(site, 1) == End::Root)
+    }
+
+    fn walk(&mut self, sampled: &Registers, stack: &Stack<'_>, keep_all: bool) -> End {
+        let (mut registers, mut is_return, mut proof) = (*sampled, false, Proof::None);
+        // The stack pointer of the last frame that was accepted.
+        let mut last_sp = None;
+        while self.frames.len() < MAX_FRAMES {
+            let here = registers.pointers();
+            let site = self.code.site(here.pc, is_return).filter(|site| self.proves(site, here.pc, proof));
+            let Some(site) = site else {
+                let Some(sp) = last_sp else {
+                    self.frames.push(self.code.unknown_frame());
+                    return End::Truncated;
+                };
+                // A zero return address is how a thread or a coroutine marks its start.
+                let is_marked = here.pc == 0 && matches!(proof, Proof::None) && is_return;
+                return if is_marked { End::Root } else { self.end_at(sp, stack) };
+            };
+            self.frames.push(site.frame);
+            last_sp = Some(here.sp);
+            let was_return = std::mem::replace(&mut is_return, true);
+            proof = Proof::None;
+            let caller = match site.exit {
+                Exit::Root => return End::Root,
+                Exit::Clone if registers.get(arch::SYSCALL_RESULT) == Some(0) => return End::Root,
+                Exit::OtherStack if here.fp == 0 => return End::Root,
+                Exit::Opaque => None,
+                Exit::Signal => {
+                    let Some(interrupted) = Registers::from_signal_context(here.sp, stack) else { break };
+                    (registers, is_return) = (interrupted, false);
+                    continue;
+                }
+                Exit::Ordinary(source) | Exit::AllRegisters(source) => {
+                    let is_quick = !keep_all && site.exit == Exit::Ordinary(source);
+                    let quick = is_quick
+                        .then(|| self.leave_quickly(&site, source, was_return, here, stack))
+                        .flatten();
+                    if quick.is_none() {
+                        match self.leave_slowly(&site, source, &registers, stack) {
+                            Some(caller) if makes_progress(here, caller.pointers(), was_return) => {
+                                registers = caller;
+                                continue;
+                            }
+                            None if was_return && !keep_all && !is_quick => return End::NeedsAllRegisters,
+                            _ => {}
+                        }
+                    }
+                    quick
+                }
+                Exit::Fixed { frame, resumes } => {
+                    is_return = !resumes;
+                    stack.leave_fixed_frame(frame, here)
+                }
+                Exit::Inferred { frame, entry } => {
+                    let start = |back: u32| here.pc.wrapping_sub(u64::from(back) + u64::from(was_return));
+                    proof = entry.map_or(Proof::AnyCall, |back| Proof::CallTo(start(back)));
+                    stack.leave_fixed_frame(frame, here)
+                }
+                Exit::Clone => {
+                    proof = Proof::AnyCall;
+                    stack.leave_fixed_frame(arch::AT_ENTRY, here)
+                }
+                Exit::FramePointer | Exit::OtherStack => {
+                    proof = Proof::AnyCall;
+                    stack.leave_by_frame_pointer(here)
+                }
+            };
+            match caller.filter(|&caller| makes_progress(here, caller, was_return)) {
+                Some(caller) => registers.move_to(caller),
+                None => {
+                    return match chain_position(sampled, stack, here.fp).filter(|_| site.keeps_frame_pointer)
+                    {
+                        Some(position) if self.chain.len() > 8 * position => {
+                            self.continue_chain(site, position)
+                        }
+                        _ if matches!(site.exit, Exit::Ordinary(_) | Exit::AllRegisters(_)) => End::Truncated,
+                        _ => self.end_at(here.sp, stack),
+                    };
+                }
+            }
+        }
+        End::Truncated
+    }
+
+    fn leave_quickly(
+        &mut self,
+        site: &Site,
+        source: Source,
+        is_return: bool,
+        here: Pointers,
+        stack: &Stack<'_>,
+    ) -> Option<Pointers> {
+        let (Tables::Native(planner), workspace) = self.code.tables()? else { return None };
+        let (_, table) = planner.table(source)?;
+        table.leave(site.address, is_return, here, &mut workspace.caches, |address| stack.read(address))
+    }
+
+    fn leave_slowly(
+        &mut self,
+        site: &Site,
+        source: Source,
+        registers: &Registers,
+        stack: &Stack<'_>,
+    ) -> Option<Registers> {
+        let (tables, workspace) = self.code.tables()?;
+        let info = match tables {
+            Tables::Native(planner) => planner.table(source)?.0,
+            Tables::Jit(info) => info,
+        };
+        dwarf::leave_on_stack(&info.row_at(site.address, &mut workspace.context)?, registers, stack)
+    }
+
+    fn proves(&mut self, site: &Site, pc: u64, proof: Proof) -> bool {
+        match (proof, site.reached_by) {
+            (Proof::None, _) => true,
+            (_, CallSite::NotACall) => false,
+            (Proof::CallTo(callee), CallSite::Direct(distance)) => {
+                let target = site.address.wrapping_add_signed(i64::from(distance) + 1);
+                pc.wrapping_add_signed(distance.into()) == callee
+                    || matches!(self.code.tables(), Some((Tables::Native(planner), _)) if planner.is_stub(target))
+            }
+            _ => true,
+        }
+    }
+
+    /// Goes on from the frame at `site` with the chain's entries from `position` on.
+    fn continue_chain(&mut self, mut site: Site, position: usize) -> End {
+        for pc in words(self.chain).skip(position) {
+            let caller = self.code.site(pc & arch::ADDRESS_MASK, true);
+            let Some(caller) = caller.filter(|caller| caller.reached_by != CallSite::NotACall) else { break };
+            if !site.keeps_frame_pointer {
+                // The chain has passed over at least the caller of this frame.
+                self.frames.push(self.code.unknown_frame());
+            }
+            self.frames.push(caller.frame);
+            if caller.exit == Exit::Root {
+                return End::Root;
+            }
+            site = caller;
+        }
+        End::Truncated
+    }
+
+    /// Judges a frame with no way out: it is the root if no other function's call is on the rest of the stack.
+    fn end_at(&mut self, sp: u64, stack: &Stack<'_>) -> End {
+        let rest = stack.bytes_from(sp).filter(|rest| stack.is_complete && !rest.is_empty());
+        let Some(rest) = rest else { return End::Truncated };
+        let mut calls = words(rest).filter_map(|word| self.code.returns_to_root(word));
+        if calls.all(|is_from_root| is_from_root) { End::Root } else { End::Truncated }
+    }
+}
+
+/// Only a leaf may have no stack of its own.
+fn makes_progress(from: Pointers, to: Pointers, from_is_return: bool) -> bool {
+    to.sp > from.sp || to.sp == from.sp && !from_is_return
+}
+
+/// Where the kernel's chain has the return address of the frame record at `fp`, if it passed through it.
+fn chain_position(sampled: &Registers, stack: &Stack<'_>, fp: u64) -> Option<usize> {
+    let records =
+        std::iter::successors(sampled.get(arch::FP), |&at| stack.read(at).filter(|&next| next != at));
+    records.take(MAX_FRAMES).position(|record| record == fp).map(|index| index + 1)
+}

@@ -1,0 +1,240 @@
+//! Decides, once for each address of an image, how to leave a frame there.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gimli::UnwindContext;
+use object::{LittleEndian as LE, elf};
+
+use super::dwarf;
+use super::site::{Exit, Site, Source};
+use super::tables::{RuleCaches, Table};
+use crate::arch::{self, CallSite, Prologue};
+use crate::event::FrameId;
+use crate::image::{CallFrameInfo, Elf, Image};
+
+/// How much code is read on each side of an address.
+const NEAR: u64 = 16;
+/// How far a function's start is sought, or its prologue read.
+const FAR: u64 = 4096;
+/// The code at a program's entry point is shorter than this.
+const ENTRY_CODE_SIZE: u64 = 96;
+
+/// What all images share.
+#[derive(Default)]
+pub(crate) struct Workspace {
+    pub(super) caches: RuleCaches,
+    pub(super) context: Box<UnwindContext<usize>>,
+}
+
+pub(crate) struct Planner {
+    image: Arc<Image>,
+    symbol_dirs: Arc<[PathBuf]>,
+    eh_frame: OnceCell<Table>,
+    debug_frame: OnceCell<Option<(CallFrameInfo, Table)>>,
+    /// Sorted; read only for code that has no unwind tables.
+    functions: OnceCell<Vec<Range<u64>>>,
+}
+
+impl Planner {
+    pub fn new(image: Arc<Image>, symbol_dirs: Arc<[PathBuf]>) -> Self {
+        Self {
+            image,
+            symbol_dirs,
+            eh_frame: OnceCell::new(),
+            debug_frame: OnceCell::new(),
+            functions: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn table(&self, source: Source) -> Option<(&CallFrameInfo, &Table)> {
+        if source == Source::EhFrame {
+            return Some((self.image.cfi(), self.eh_frame.get_or_init(|| Table::new(self.image.cfi()))));
+        }
+        let load = || {
+            let in_debug_file = || self.image.debug_file(&self.symbol_dirs)?.section_data(".debug_frame");
+            let info = CallFrameInfo::indexed(
+                self.image.section_data(".debug_frame").or_else(in_debug_file)?,
+                0,
+                true,
+            );
+            let table = Table::new(&info);
+            Some((info, table))
+        };
+        self.debug_frame.get_or_init(load).as_ref().map(|(info, table)| (info, table))
+    }
+
+    /// Plans for the instruction at `pc`, or for the call that returns there.
+    pub fn plan(&self, pc: u64, is_return: bool, frame: FrameId, workspace: &mut Workspace) -> Site {
+        let address = pc.wrapping_sub(is_return.into());
+        let mut site = Site {
+            frame,
+            address,
+            exit: Exit::Opaque,
+            reached_by: CallSite::NotACall,
+            keeps_frame_pointer: false,
+        };
+        let Some(elf) = self.image.elf() else { return site };
+        let (before, after) = self.code_around(elf, pc);
+        site.reached_by = arch::call_site(&before);
+        let stops = &arch::SIGNAL_RETURN_STOPS[..if is_return { 1 } else { 3 }];
+        let in_signal_return = |&&stop: &&usize| {
+            let (done, to_come) = arch::SIGNAL_RETURN.split_at(stop);
+            before.ends_with(done) && after.starts_with(to_come)
+        };
+        if let Some(&stop) = stops.iter().find(in_signal_return) {
+            // The kernel, not a call, put this address on the stack.
+            return Site {
+                address: pc - stop as u64,
+                exit: Exit::Signal,
+                reached_by: CallSite::Indirect,
+                ..site
+            };
+        }
+        if let Some(go) = self.image.go_table().and_then(|table| table.frame_at(address)) {
+            site.keeps_frame_pointer = go.sp_delta > 0 || go.switches_stack;
+            site.exit = if go.is_root {
+                // A goroutine's first return address is planted, too.
+                site.reached_by = CallSite::Indirect;
+                Exit::Root
+            } else if go.switches_stack {
+                Exit::OtherStack
+            } else {
+                Exit::Fixed { frame: arch::go_frame(go.sp_delta), resumes: go.is_injected }
+            };
+            return site;
+        }
+        for source in [Source::EhFrame, Source::DebugFrame] {
+            let Some((info, table)) = self.table(source) else { continue };
+            let Some(row) = info.row_at(address, &mut workspace.context) else { continue };
+            site.keeps_frame_pointer = dwarf::keeps_frame_pointer(&row);
+            site.exit = if row.is_signal_frame {
+                Exit::Signal
+            } else if dwarf::is_root(&row) || self.is_entry_code(elf, address) {
+                Exit::Root
+            } else if table.follows(&row, address, is_return, &mut workspace.caches) {
+                Exit::Ordinary(source)
+            } else {
+                Exit::AllRegisters(source)
+            };
+            return site;
+        }
+        site.exit = self.exit_without_tables(elf, pc, is_return, (&before, &after));
+        site.keeps_frame_pointer = site.exit == Exit::FramePointer;
+        site
+    }
+
+    /// Whether a call to `address` may continue anywhere.
+    pub(super) fn is_stub(&self, address: u64) -> bool {
+        self.image
+            .elf()
+            .and_then(|elf| elf.code_section_at(address))
+            .is_some_and(|section| is_plt(&section.name))
+    }
+
+    fn exit_without_tables(
+        &self,
+        elf: &Elf,
+        pc: u64,
+        is_return: bool,
+        (before, after): (&[u8], &[u8]),
+    ) -> Exit {
+        let address = pc.wrapping_sub(is_return.into());
+        let at_entry = Exit::Inferred { frame: arch::AT_ENTRY, entry: None };
+        if let Some(section) = elf.code_section_at(address).filter(|section| is_plt(&section.name)) {
+            let frame = arch::plt_frame(address - section.address, section.name == b".plt", before);
+            return Exit::Inferred { frame, entry: None };
+        }
+        if self.is_entry_code(elf, address) {
+            return Exit::Root;
+        }
+        if !is_return && arch::is_return(after) {
+            return at_entry;
+        }
+        // glibc ends the unwind entry of `clone` at its system call, since the child's stack is another.
+        let is_covered = |address| self.image.cfi().function_at(address).is_some();
+        let in_short_gap =
+            || is_covered(address.wrapping_sub(NEAR)) && (1..NEAR).any(|n| is_covered(pc.wrapping_add(n)));
+        if !is_return && memchr::memmem::find(before, arch::SYSCALL).is_some() && in_short_gap() {
+            return Exit::Clone;
+        }
+        let Some(start) = self.function_start(address) else {
+            // With no symbols, only the habit of the code before it can tell.
+            let keeps_them = arch::sets_frame_pointer(&self.code_between(elf, self.gap_start(pc), pc));
+            return if keeps_them { Exit::FramePointer } else { Exit::Opaque };
+        };
+        match arch::read_prologue(&self.code_between(elf, start, pc.min(start.saturating_add(FAR)))) {
+            Prologue::KeepsFramePointer => Exit::FramePointer,
+            Prologue::Fixed(frame) if is_return && frame.return_address.is_none() => Exit::Opaque,
+            Prologue::Fixed(frame) => Exit::Inferred { frame, entry: u32::try_from(address - start).ok() },
+            Prologue::Unclear => Exit::Opaque,
+        }
+    }
+
+    /// Whether this is where the kernel starts a program or its dynamic linker.
+    fn is_entry_code(&self, elf: &Elf, address: u64) -> bool {
+        let function = |address| self.image.cfi().function_at(address);
+        let start = || self.function_start(address);
+        // A library's entry point is often just the start of its code.
+        let is_program = || {
+            elf.segments.iter().any(|segment| segment.kind == elf::PT_INTERP)
+                || elf.section(".gnu.version_r").is_none()
+        };
+        elf.entry != 0
+            && address.wrapping_sub(elf.entry) < ENTRY_CODE_SIZE
+            && function(address).is_none()
+            && start().is_none_or(|start| start <= elf.entry)
+            && is_program()
+    }
+
+    /// A point shortly before `pc` after which no function has an unwind entry.
+    fn gap_start(&self, pc: u64) -> u64 {
+        let earliest = pc.saturating_sub(16 * FAR);
+        let covered =
+            (earliest..pc).rev().step_by(NEAR as usize).find_map(|at| self.image.cfi().function_at(at));
+        covered.map_or(earliest, |function| function.end)
+    }
+
+    fn function_start(&self, address: u64) -> Option<u64> {
+        let functions = self.functions.get_or_init(|| {
+            let table = self.image.section_data(".symtab").or_else(|| self.image.section_data(".dynsym"));
+            let table = table.unwrap_or_default();
+            let symbols: &[elf::Sym64<LE>] = object::pod::slice_from_all_bytes(&table).unwrap_or_default();
+            let mut functions: Vec<_> = symbols
+                .iter()
+                .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_size.get(LE) != 0)
+                .map(|symbol| (symbol.st_value.get(LE), symbol.st_size.get(LE)))
+                .map(|(start, size)| start..start.saturating_add(size))
+                .collect();
+            functions.sort_unstable_by_key(|function| function.start);
+            functions
+        });
+        let function =
+            &functions[functions.partition_point(|function| function.start <= address).checked_sub(1)?];
+        function.contains(&address).then_some(function.start)
+    }
+
+    fn code_around(&self, elf: &Elf, pc: u64) -> (Vec<u8>, Vec<u8>) {
+        let Some(offset) = elf.offset_of(pc).or_else(|| elf.offset_of(pc.checked_sub(1)?)?.checked_add(1))
+        else {
+            return Default::default();
+        };
+        let start = offset.saturating_sub(NEAR);
+        let length = offset.saturating_add(NEAR).min(self.image.size()).saturating_sub(start);
+        let mut before = self.image.read(start, length).unwrap_or_default();
+        let after = before.split_off(((offset - start) as usize).min(before.len()));
+        (before, after)
+    }
+
+    fn code_between(&self, elf: &Elf, start: u64, end: u64) -> Vec<u8> {
+        let section_start = elf.code_section_at(end.wrapping_sub(1)).map_or(0, |section| section.address);
+        let start = start.max(section_start);
+        self.image.read_at_address(start, end.saturating_sub(start)).unwrap_or_default()
+    }
+}
+
+fn is_plt(section_name: &[u8]) -> bool {
+    section_name.starts_with(b".plt") || section_name == b".iplt"
+}

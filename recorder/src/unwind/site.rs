@@ -1,0 +1,54 @@
+//! What the unwinder knows about one address of code.
+
+use crate::arch::{CallSite, FixedFrame};
+use crate::event::FrameId;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Site {
+    pub frame: FrameId,
+    /// As the file states it; for a caller, the last byte of the call.
+    pub address: u64,
+    pub exit: Exit,
+    pub reached_by: CallSite,
+    /// Whether the kernel's chain of frame pointers goes from here to the true caller.
+    pub keeps_frame_pointer: bool,
+}
+
+/// How to get from a frame to its caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// There is no caller.
+    Root,
+    /// Through the registers that the kernel saved for a signal handler.
+    Signal,
+    /// By call frame information that framehop follows.
+    Ordinary(Source),
+    /// By call frame information that needs more than framehop keeps.
+    AllRegisters(Source),
+    /// By a size that the program's own tables give. `resumes` says that the frame interrupted its caller.
+    Fixed {
+        frame: FixedFrame,
+        resumes: bool,
+    },
+    /// By a size read from the prologue, which the caller's call must confirm.
+    /// `entry` is how far back the function starts.
+    Inferred {
+        frame: FixedFrame,
+        entry: Option<u32>,
+    },
+    /// After `clone`, the parent returns and the child has no caller.
+    Clone,
+    FramePointer,
+    /// By the frame pointer, onto another stack; with none, the stack ends here.
+    OtherStack,
+    /// There is no way to know.
+    Opaque,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    EhFrame,
+    DebugFrame,
+    /// The unwind record of a JIT function.
+    Jit,
+}

@@ -1,0 +1,109 @@
+//! A thread's registers and stack, as far as a sample holds them.
+
+use crate::arch::{self, FixedFrame, Pointers};
+use crate::cursor::words;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Registers {
+    values: [u64; arch::REGISTER_COUNT],
+    /// A bit for each register whose value is known in this frame.
+    known: u64,
+}
+
+impl Registers {
+    pub const NONE: Self = Self { values: [0; arch::REGISTER_COUNT], known: 0 };
+
+    /// From the registers of a sample, which come in the order of the bits of `mask`.
+    pub fn from_sample(mask: u64, bytes: &[u8]) -> Option<Self> {
+        let mut registers = Self::NONE;
+        for (number, value) in (0..64).filter(|bit| mask >> bit & 1 == 1).zip(words(bytes)) {
+            if let Some(register) = arch::register_from_perf(number) {
+                registers.set(register, Some(value));
+            }
+        }
+        registers.get(arch::PC).and(registers.get(arch::SP)).map(|_| registers)
+    }
+
+    /// From the context that the kernel saved when it delivered a signal.
+    pub fn from_signal_context(sp: u64, stack: &Stack<'_>) -> Option<Self> {
+        let mut registers = Self::NONE;
+        for (index, register) in (0..).zip(arch::signal_context_registers()) {
+            registers
+                .set(register, Some(stack.read(sp.checked_add(arch::SIGNAL_CONTEXT_OFFSET + 8 * index)?)?));
+        }
+        Some(registers)
+    }
+
+    pub fn get(&self, register: u16) -> Option<u64> {
+        self.values.get(usize::from(register)).filter(|_| self.known >> register & 1 == 1).copied()
+    }
+
+    pub fn set(&mut self, register: u16, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(usize::from(register)) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << register) | u64::from(value.is_some()) << register;
+        }
+    }
+
+    pub fn pointers(&self) -> Pointers {
+        let value = |register: u16| self.values[usize::from(register)];
+        Pointers {
+            pc: value(arch::PC),
+            sp: value(arch::SP),
+            fp: value(arch::FP),
+            link: arch::LINK.map_or(0, value),
+        }
+    }
+
+    /// Moves to a caller of which only these registers are known.
+    pub fn move_to(&mut self, caller: Pointers) {
+        self.known = 0;
+        self.set(arch::PC, Some(caller.pc & arch::ADDRESS_MASK));
+        self.set(arch::SP, Some(caller.sp));
+        self.set(arch::FP, Some(caller.fp));
+        if let Some(link) = arch::LINK {
+            self.set(link, Some(caller.link));
+        }
+    }
+}
+
+/// The copy of the top of a stack.
+#[derive(Clone, Copy)]
+pub(crate) struct Stack<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+    /// Whether no memory follows the copy.
+    pub is_complete: bool,
+}
+
+impl Stack<'_> {
+    pub fn read(&self, address: u64) -> Option<u64> {
+        self.bytes_from(address)?.first_chunk().map(|&word| u64::from_le_bytes(word))
+    }
+
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        self.bytes.get(usize::try_from(address.checked_sub(self.address)?).ok()?..)
+    }
+
+    pub fn leave_fixed_frame(&self, frame: FixedFrame, from: Pointers) -> Option<Pointers> {
+        let saved = |offset: Option<u32>, live: u64| match offset {
+            Some(offset) => self.read(from.sp.checked_add(offset.into())?),
+            None => Some(live),
+        };
+        let pc = saved(frame.return_address, from.link)?;
+        let sp = from.sp.checked_add(frame.size.into())?;
+        // A frame pointer just below the return address points at the saved one.
+        let record = frame.return_address.and_then(|offset| offset.checked_sub(8));
+        let record = record.filter(|&offset| from.fp.wrapping_sub(from.sp) == u64::from(offset));
+        Some(Pointers { pc, sp, fp: saved(frame.frame_pointer.or(record), from.fp)?, link: pc })
+    }
+
+    /// Both architectures keep the caller's frame pointer, and then the return address, at the frame pointer.
+    pub fn leave_by_frame_pointer(&self, from: Pointers) -> Option<Pointers> {
+        if from.fp < from.sp || !from.fp.is_multiple_of(8) {
+            return None;
+        }
+        let pc = self.read(from.fp.checked_add(8)?)?;
+        Some(Pointers { pc, sp: from.fp.checked_add(16)?, fp: self.read(from.fp)?, link: pc })
+    }
+}
