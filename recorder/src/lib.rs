@@ -13,6 +13,7 @@ pub mod live;
 mod machine;
 mod order;
 mod perf;
+pub mod perf_data;
 mod procfs;
 mod range_map;
 mod record;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::{Announcement, JitCode};
-use crate::arch;
 use crate::cursor::Cursor;
 use crate::event::SourceLine;
 use crate::image::CallFrameInfo;
@@ -15,7 +14,6 @@ const RECORD_HEADER_SIZE: usize = 16;
 const MAX_RECORD_SIZE: usize = 64 << 20;
 /// The flag for timestamps from the processor's counter, which we cannot place in time.
 const ARCH_TIMESTAMPS: u64 = 1;
-const PROLOGUE_SIZE: usize = 32;
 /// Where an unwind record is taken to lie: its addresses are relative, and must not come out below 0.
 const UNWIND_ADDRESS: u64 = 1 << 40;
 
@@ -94,13 +92,12 @@ impl Jitdump {
         let (start, size, _index) = (fields.u64()?, fields.u64()?, fields.u64()?);
         start.checked_add(size).filter(|_| size > 0)?;
         let name = String::from_utf8_lossy(fields.c_string()?).into();
-        let frameless = fields.take(size).filter(|code| !arch::sets_frame_pointer(code));
         let code = JitCode {
             size,
             name,
             lines: lines.filter(|&(address, _)| address == start).map(|(_, lines)| lines).unwrap_or_default(),
             unwind,
-            frameless_prologue: frameless.map(|code| code[..code.len().min(PROLOGUE_SIZE)].into()),
+            frameless_prologue: fields.take(size).and_then(JitCode::frameless_prologue),
         };
         Some(Announcement::Code { start, code: Arc::new(code) })
     }

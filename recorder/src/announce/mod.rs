@@ -34,6 +34,11 @@ pub(crate) struct JitCode {
 }
 
 impl JitCode {
+    pub fn frameless_prologue(code: &[u8]) -> Option<Box<[u8]>> {
+        const PROLOGUE_SIZE: usize = 32;
+        (!crate::arch::sets_frame_pointer(code)).then(|| code[..code.len().min(PROLOGUE_SIZE)].into())
+    }
+
     pub fn source_at(&self, offset: u64) -> Option<&SourceLine> {
         let index = self.lines.partition_point(|&(start, _)| start <= offset);
         self.lines.get(index.saturating_sub(1)).map(|(_, source)| source)

@@ -170,7 +170,7 @@ fn read_sections(image: &Image, header: &FileHeader64<LE>) -> Option<Vec<Section
     Some(sections.collect())
 }
 
-fn build_id_in(notes: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn build_id_in(notes: &[u8]) -> Option<Vec<u8>> {
     let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, notes).ok()?;
     while let Some(note) = notes.next().ok()? {
         if note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID {

@@ -22,6 +22,7 @@ pub use contents::Stamp;
 pub(crate) use contents::{Contents, open_regular};
 pub use debug_file::build_id_paths;
 pub use dynamic::{Dynamic, Relocation};
+pub(crate) use elf::build_id_in;
 pub use elf::{Elf, Section, Segment};
 pub use go::{GoCall, GoFrame, GoTable};
 pub use storage::{Compressed, Storage};

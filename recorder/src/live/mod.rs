@@ -26,6 +26,7 @@ use nix::sys::eventfd::EventFd;
 pub use control::{Channel, Control};
 pub use launch::Outcome;
 pub use schedule::{Delay, Schedule};
+pub(crate) use scout::open_mapped;
 pub use signals::Signals;
 
 use crate::error::Error;

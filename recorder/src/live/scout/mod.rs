@@ -25,6 +25,7 @@ use crate::perf::{Ring, Taps};
 use crate::record::{Body, Parsed, Record, entries};
 use crate::time::{self, MILLISECOND};
 use bursts::Bursts;
+pub(crate) use opener::open_mapped;
 pub(super) use processes::Processes;
 
 /// After a wake-up the rings are left alone for this long, so that one wake-up serves a whole exec.

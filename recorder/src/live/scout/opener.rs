@@ -157,7 +157,7 @@ pub(super) fn places(request: &MapRequest<'_>, parent: Option<Pid>) -> impl Iter
 }
 
 /// Opens `place` if it is the inode of the mapping.
-pub(super) fn open_mapped(place: &Path, request: &MapRequest<'_>) -> Option<(File, Metadata)> {
+pub(crate) fn open_mapped(place: &Path, request: &MapRequest<'_>) -> Option<(File, Metadata)> {
     let (file, metadata) = open_regular(place).ok()?;
     let device = (libc::major(metadata.dev()), libc::minor(metadata.dev()));
     // Overlays and btrfs show one device to `stat` and another in records. A tmpfs does not, and two of
