@@ -3,6 +3,7 @@
 mod answers;
 mod commands;
 mod failure;
+mod recording;
 mod viewer;
 
 use std::process::ExitCode;

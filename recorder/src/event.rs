@@ -11,6 +11,16 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{Pid, Tid};
 use crate::image::{Image, Stamp};
 
+/// A task's first intervals, in which ticks would always fall on the same points of its life, or on none.
+pub const EARLY_INTERVALS: u64 = 5;
+/// A faster clock would mostly measure its own interrupts.
+const FASTEST_BURST_INTERVAL_NS: u64 = 100_000;
+
+/// The interval within bursts; `None` if the ticks are fast enough by themselves.
+pub fn burst_interval_ns(interval_ns: u64) -> Option<u64> {
+    Some((interval_ns / 10).max(FASTEST_BURST_INTERVAL_NS)).filter(|&fast| 2 * fast <= interval_ns)
+}
+
 /// Counts the [`Event::Image`] events, from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ImageId(pub u32);
@@ -70,6 +80,7 @@ pub enum Event {
         time: u64,
         tid: Tid,
         cpu_ns: u64,
+        switches: u64,
     },
     Sample {
         time: u64,

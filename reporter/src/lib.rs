@@ -8,7 +8,9 @@ mod fixture;
 mod names;
 pub mod report;
 mod select;
+mod summary;
 mod text;
 
 pub use select::{Filter, NotFound, Selection};
+pub use summary::summary;
 pub use text::{Terminal, plain};

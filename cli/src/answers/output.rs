@@ -1,24 +1,29 @@
 //! Standard output, and files that are written whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::anyhow;
+use forkprof_converter::file::{self, folder_of};
 use forkprof_reporter::Terminal;
 use serde::Serialize;
 
 use crate::failure::Failure;
 
 pub fn terminal() -> Terminal {
-    let stdout = io::stdout();
+    terminal_of(io::stdout())
+}
+
+pub fn terminal_of(stream: impl AsFd + IsTerminal) -> Terminal {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let measured = || terminal_size::terminal_size_of(&stdout).map(|(width, _)| usize::from(width.0));
+    let measured = || terminal_size::terminal_size_of(&stream).map(|(width, _)| usize::from(width.0));
     let stated = variable("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|&columns| columns > 0);
     Terminal {
-        width: stated.or_else(measured).or(stdout.is_terminal().then_some(80)),
-        colour: stdout.is_terminal()
+        width: stated.or_else(measured).or(stream.is_terminal().then_some(80)),
+        colour: stream.is_terminal()
             && variable("NO_COLOR").is_none()
             && variable("TERM").as_deref() != Some("dumb"),
     }
@@ -63,24 +68,6 @@ pub fn check_target<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>)
 }
 
 pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
-    let fill = |file: &File| {
-        let mut out = BufWriter::new(file);
-        write(&mut out).and_then(|()| out.flush())
-    };
-    let result = if fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        // A device, a pipe or a link must not be replaced.
-        File::create(path).and_then(|file| fill(&file))
-    } else {
-        let draft =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path));
-        draft.and_then(|draft| {
-            fill(draft.as_file())?;
-            draft.persist(path).map(drop).map_err(|error| error.error)
-        })
-    };
+    let result = file::write(path, write);
     result.map_err(|error| Failure::bad_input(anyhow!("cannot write {}: {error}", path.display())))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -51,7 +51,7 @@ impl VerdictArgs {
     }
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
     number
         .filter(|number: &f64| number.is_finite() && *number >= 0.0)

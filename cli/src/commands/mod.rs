@@ -2,9 +2,12 @@
 
 mod completions;
 mod diff;
+mod doctor;
 mod export;
+mod import;
 mod load;
 mod man;
+mod record;
 mod report;
 
 use clap::{Parser, Subcommand};
@@ -21,6 +24,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command, or follow a running process, and write a profile of its whole process tree
+    Record(Box<record::RecordArgs>),
     /// Open a profile in the Firefox Profiler
     Load(load::LoadArgs),
     /// Show where the time in a profile went
@@ -29,6 +34,10 @@ enum Command {
     Export(export::ExportArgs),
     /// Tell what got slower between stored profiles, whose iterations are the runs
     Diff(diff::DiffArgs),
+    /// Make a profile from a perf.data file, or from the spool of a recording
+    Import(import::ImportArgs),
+    /// Show what this machine lets you record
+    Doctor,
     /// Print a shell's completion script
     Completions(completions::CompletionsArgs),
     /// Print the manual page; read it with `forkprof man | man -l -`
@@ -38,6 +47,9 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Outcome {
         match self.command {
+            Command::Record(args) => args.run(),
+            Command::Import(args) => args.run(),
+            Command::Doctor => doctor::run(),
             Command::Load(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Export(args) => args.run(),

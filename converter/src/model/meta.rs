@@ -36,6 +36,11 @@ pub struct Recording {
 
 impl Recording {
     pub const VERSION: u32 = 1;
+
+    /// From 0 to 1.
+    pub fn lost_share(&self) -> f64 {
+        self.lost_samples as f64 / (self.lost_samples as f64 + self.samples as f64).max(1.0)
+    }
 }
 
 /// A span in which records were dropped.

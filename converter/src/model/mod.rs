@@ -9,6 +9,7 @@ mod meta;
 use std::sync::Arc;
 
 pub use coverage::{Coverage, is_unnamed};
+pub use forkprof_recorder::Runtime;
 pub use meta::{Loss, Meta, Recording};
 
 pub type LibraryIndex = u32;
@@ -47,7 +48,7 @@ pub struct Function {
 pub struct Frame {
     pub function: FunctionIndex,
     pub category: Category,
-    /// Relative to the library's lowest address.
+    /// Where the real function starts, relative to the library's lowest address.
     pub address: Option<u32>,
     pub line: Option<u32>,
     /// 0 for a function that was really called, 1 for one inlined into it, and so on.

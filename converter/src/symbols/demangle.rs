@@ -17,7 +17,7 @@ pub(super) fn is_mangled(symbol: &[u8]) -> bool {
 }
 
 /// Bytes that are not UTF-8 become `\xNN`, so that different names stay different.
-pub(super) fn text(bytes: &[u8]) -> Arc<str> {
+pub(crate) fn text(bytes: &[u8]) -> Arc<str> {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());

@@ -24,7 +24,8 @@ use forkprof_recorder::image::{GoCall, Image};
 use rustc_hash::FxHashMap;
 
 use debug_files::DebugFiles;
-use demangle::{demangle, is_mangled, text};
+pub(crate) use demangle::text;
+use demangle::{demangle, is_mangled};
 use dwarf::DebugInfo;
 pub(crate) use kernel::KernelSymbols;
 use plt::{Plt, is_plt};

@@ -18,7 +18,8 @@ const LIVENESS_CHECK: Duration = Duration::from_millis(100);
 
 impl Session<'_> {
     /// Samples the tree of `pid` until the duration is over, a signal comes, or all of it has ended.
-    pub fn follow(&mut self, pid: Pid) -> Result<(), Error> {
+    /// Calls `on_attached` once sampling has begun, and gives the signal if one came.
+    pub fn follow(&mut self, pid: Pid, on_attached: impl FnOnce()) -> Result<Option<i32>, Error> {
         let root =
             Status::of(pid).and_then(|status| status.number("Tgid")).ok_or(Error::NoSuchProcess(pid))?;
         let root = Pid(root as u32);
@@ -29,15 +30,16 @@ impl Session<'_> {
         let _ = is_done.recv();
         self.scout.tell(Body::RunStarted);
         self.start_timetable();
-        while !self.timetable.is_over()
-            && !self.signals.received().any(|received| received.asks_to_end())
-            && !self.taps.have_all_ended()
-        {
+        on_attached();
+        let mut interrupted_by = None;
+        while interrupted_by.is_none() && !self.timetable.is_over() && !self.taps.have_all_ended() {
             self.wait(Some(LIVENESS_CHECK));
+            let ending = self.signals.received().find(|received| received.asks_to_end());
+            interrupted_by = ending.map(|received| received.signal as i32);
         }
         self.scout.tell(Body::Sampling { on: false });
         self.scout.tell(Body::RunEnded { pid: root, exit_status: 0, charged: None });
-        Ok(())
+        Ok(interrupted_by)
     }
 
     /// Repeats until no thread is new, since one born meanwhile inherits only if its parent was done.

@@ -13,8 +13,6 @@ use crate::error::Error;
 use crate::ids::Tid;
 use crate::record::{Layout, Trigger};
 
-/// A faster clock would mostly measure its own interrupts.
-const FASTEST_BURST_INTERVAL_NS: u64 = 100_000;
 /// Rings at least this large hold a whole burst of the largest samples.
 const ROOMY_RING: usize = 2 << 20;
 
@@ -64,8 +62,7 @@ pub(crate) fn may_sample_kernel() -> Result<bool, Error> {
 
 impl Plan {
     pub fn burst_interval_ns(&self) -> Option<u64> {
-        Some((self.interval_ns / 10).max(FASTEST_BURST_INTERVAL_NS))
-            .filter(|&fast| 2 * fast <= self.interval_ns)
+        crate::event::burst_interval_ns(self.interval_ns)
     }
 
     /// The stack window that the ring has room for.

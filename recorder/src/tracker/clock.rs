@@ -1,14 +1,12 @@
 //! One thread's CPU time, and how much of it samples stand for.
 
-use crate::event::Reason;
+use crate::event::{EARLY_INTERVALS, Reason};
 use crate::record::{Cpu, Storm};
-
-/// A task's first intervals, in which ticks would always fall on the same points of its life, or on none.
-const EARLY_INTERVALS: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct Clock {
     pub cpu_ns: u64,
+    pub switches: u64,
     /// Where the thread runs, and up to when it has been charged for that.
     running: Option<(Cpu, u64)>,
     /// CPU time less the weights of ticks. Below 0 where a thread took over another's running timer.
@@ -35,6 +33,7 @@ impl Clock {
 
     pub fn run(&mut self, cpu: Cpu, since: u64) {
         self.running = Some((cpu, since));
+        self.switches += 1;
         self.cpus |= 1 << (cpu % 64);
     }
 
@@ -134,7 +133,7 @@ mod tests {
         clock.add(1000, USER);
         clock.add(2000, Timing { storm: Storm::InBurst, ..USER });
         clock.add(9000, Timing { storm: Storm::BetweenBursts, ..USER });
-        assert_eq!(clock.take_early_time(), Some((7000, 2000)));
-        assert_eq!(clock.take_rest(), Some(5000));
+        assert_eq!(clock.take_early_time(), Some((4000, 2000)));
+        assert_eq!(clock.take_rest(), Some(8000));
     }
 }

@@ -174,6 +174,11 @@ impl Tracker {
         if let Some(cpu_ns) = thread.clock.take_rest() {
             self.output.push(Event::Unsampled { time, tid, cpu_ns, reason: Reason::NotSampled });
         }
-        self.output.push(Event::ThreadEnded { time, tid, cpu_ns: thread.clock.cpu_ns });
+        self.output.push(Event::ThreadEnded {
+            time,
+            tid,
+            cpu_ns: thread.clock.cpu_ns,
+            switches: thread.clock.switches,
+        });
     }
 }

@@ -140,6 +140,11 @@ impl Report {
     pub fn to_text(&self, terminal: Terminal) -> String {
         text::render(self, terminal)
     }
+
+    /// The rows alone, if there are any.
+    pub(crate) fn to_table(&self, terminal: Terminal) -> Option<String> {
+        (!self.rows.is_empty()).then(|| text::table(self, self.cpu_ms).render(terminal))
+    }
 }
 
 /// Also returns the number of rows left out.

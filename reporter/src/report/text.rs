@@ -48,7 +48,7 @@ fn headline(report: &Report, whole: f64) -> String {
     if report.name.is_empty() { line } else { format!("{}: {line}", report.name) }
 }
 
-fn table(report: &Report, whole: f64) -> Table {
+pub fn table(report: &Report, whole: f64) -> Table {
     let view = &report.layout.view;
     let mut table = Table::new(columns(view));
     let guides = trees::guides(&report.rows);
@@ -101,7 +101,11 @@ fn columns(view: &View) -> Vec<Column> {
 
 fn detail<'a>(view: &View, row: &'a Row) -> &'a str {
     let detail = match view {
-        View::Function => row.library.as_deref().or(row.file.as_deref().map(base_name)),
+        View::Function => {
+            // Generated code has only a label for a library.
+            let library = row.library.as_deref();
+            library.filter(|name| !name.starts_with('[')).or(row.file.as_deref().map(base_name)).or(library)
+        }
         View::Line => row.function.as_deref().filter(|_| row.line.is_some()),
         View::Thread => row.program.as_deref(),
         View::Test => row.hottest.as_deref(),

@@ -46,6 +46,13 @@ impl<'a> Family<'a> {
         Self { runs, by_track }
     }
 
+    /// A process that ran several programs, one after another, counts once.
+    pub fn process_count(&self) -> u64 {
+        let mut ends = FxHashMap::default();
+        let mut is_new = |run: &&Run| ends.insert(run.process.pid, run.end_ns) != Some(run.start_ns);
+        self.runs.iter().filter(&mut is_new).map(|run| u64::from(run.process.count)).sum()
+    }
+
     /// The process that a track stood for at a time: the latest to have begun, or else its first.
     pub fn run_at(&self, track: usize, time_ns: u64) -> Option<usize> {
         let runs = &self.by_track[track];

@@ -1,31 +1,13 @@
 //! Merges the file's function, frame and stack tables into the model's.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::raw::{self, cell};
 use super::{Result, at, damaged};
+use crate::interned::Interned;
 use crate::model::{Category, Frame, Function, Library, Profile, Stack, StackIndex, Tier};
-
-struct Interned<T> {
-    items: Vec<T>,
-    indexes: FxHashMap<T, u32>,
-}
-
-impl<T: Clone + Eq + Hash> Interned<T> {
-    fn new() -> Self {
-        Self { items: Vec::new(), indexes: FxHashMap::default() }
-    }
-
-    fn index(&mut self, item: T) -> u32 {
-        *self.indexes.entry(item).or_insert_with_key(|item| {
-            self.items.push(item.clone());
-            (self.items.len() - 1) as u32
-        })
-    }
-}
 
 pub struct Merger {
     libraries: Vec<Library>,
@@ -41,9 +23,9 @@ impl Merger {
         Self {
             libraries: libs.into_iter().map(library).collect(),
             categories: categories.iter().map(subcategories).collect(),
-            functions: Interned::new(),
-            frames: Interned::new(),
-            stacks: Interned::new(),
+            functions: Interned::default(),
+            frames: Interned::default(),
+            stacks: Interned::default(),
         }
     }
 

@@ -1,0 +1,286 @@
+//! `forkprof record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use clap::{ArgGroup, Args, ValueHint, value_parser};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use forkprof_converter::convert::{self, Converted, Converter, quote};
+use forkprof_converter::file;
+use forkprof_converter::model::Profile;
+use forkprof_recorder::Pid;
+use forkprof_recorder::event::Event;
+use forkprof_recorder::live::{self, Control, Delay, Schedule, Session, Signals};
+use nix::sys::signal::Signal;
+
+use crate::answers::verdict::percentage;
+use crate::failure::{Failure, Outcome};
+use crate::recording::Consumer;
+use crate::recording::arguments::{NamingArgs, SamplingArgs};
+use crate::recording::delivery::{DeliveryArgs, explain, shell_name};
+use crate::recording::spool::{self, FLUSH_INTERVAL, Spool, SpoolFile};
+
+const LONGEST_NAME: usize = 60;
+
+#[derive(Args)]
+#[command(
+    group = ArgGroup::new("target").args(["command", "pid"]).required(true),
+    override_usage = "forkprof record [OPTIONS] -- COMMAND [ARGUMENT]...\n       forkprof record [OPTIONS] --pid PID",
+    after_help = "Exit status: the command's own, or 128+N if signal N ended it; 127 if it was not found, 126 if \
+                  it cannot be run, 125 if forkprof failed, and 2 for a usage error."
+)]
+pub struct RecordArgs {
+    /// The command to run, and its arguments
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    /// Follow this running process and its descendants, until Ctrl-C or --duration
+    #[arg(short, long, value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    #[arg(conflicts_with_all = ["iteration_count", "ignore_exit_code", "jit"])]
+    pid: Option<u32>,
+
+    /// Run the command this many times; the first run that fails is the last
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    iteration_count: u32,
+
+    /// Go on with the next run after one has failed
+    #[arg(long)]
+    ignore_exit_code: bool,
+
+    /// Turn a status of 0 into 125 if more than this share of the samples was lost
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    fail_on_loss: Option<f64>,
+
+    #[command(flatten)]
+    delivery: DeliveryArgs,
+
+    /// Keep OUTPUT.spool, from which `forkprof import` can make the profile again
+    #[arg(long)]
+    keep_spool: bool,
+
+    /// Also write each sampled process's native symbols to DIR/perf-PID.map
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    perf_maps: Option<PathBuf>,
+
+    #[command(flatten)]
+    sampling: SamplingArgs,
+
+    /// Stop sampling after this long; a command runs on to its end
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    duration: Option<Duration>,
+
+    /// Start sampling this long after each run starts; -1 waits for `enable` on --control
+    #[arg(short = 'D', long, value_name = "MS", value_parser = delay, allow_negative_numbers = true)]
+    delay: Option<Delay>,
+
+    /// Take perf's enable, disable and ping from fifo:CTL[,ACK] or fd:CTL[,ACK]
+    #[arg(long, value_name = "CHANNEL")]
+    control: Option<Control>,
+
+    /// Also record the time that threads are blocked
+    #[arg(long)]
+    off_cpu: bool,
+
+    /// Also record each process's resident memory
+    #[arg(long)]
+    memory: bool,
+
+    /// Add a marker for each function that a runtime compiles
+    #[arg(long)]
+    jit_markers: bool,
+
+    /// Leave the arguments of every command out of the profile
+    #[arg(long)]
+    no_args: bool,
+
+    #[command(flatten)]
+    naming: NamingArgs,
+}
+
+/// How the last run ended.
+#[derive(Default)]
+struct Ending {
+    status: u8,
+    interrupted_by: Option<i32>,
+    /// What kept a later run from starting.
+    failure: Option<Failure>,
+}
+
+impl RecordArgs {
+    pub fn run(self) -> Outcome {
+        let session_options = self.session_options()?;
+        let converter_options = self.converter_options()?;
+        self.delivery.check()?;
+        let signals = Signals::hold()?;
+        let (spool, spool_file) = self.create_spool()?.unzip();
+        let (consumer, events) = Consumer::start(move |events| consume(&events, spool, converter_options))?;
+        let started = Session::start(session_options, &signals, events).map_err(Failure::from);
+        let (ending, session) = started
+            .and_then(|mut session| Ok((self.drive(&mut session)?, session)))
+            .inspect_err(|_| spool_file.iter().for_each(SpoolFile::remove))?;
+        let stopped = session.finish();
+
+        let with_recovery = |failure| offer_recovery(failure, spool_file.as_ref());
+        let (Converted { profile, perf_maps }, spooled) = consumer.finish().map_err(with_recovery)?;
+        self.delivery.save(&profile).map_err(with_recovery)?;
+        spool_file.iter().filter(|_| !self.keep_spool).for_each(SpoolFile::remove);
+        drop(signals);
+        self.delivery.print_summary(&profile);
+
+        stopped?;
+        ending.failure.map_or(Ok(()), Err)?;
+        perf_maps
+            .map_err(|error| Failure::own(anyhow!("cannot write to the folder of --perf-maps: {error}")))?;
+        if let (Err(error), true) = (spooled, self.keep_spool) {
+            return Err(Failure::own(anyhow!(
+                "the profile is whole, but its spool is not: {}",
+                explain(&error)
+            )));
+        }
+        if ending.status == 0 {
+            self.check_loss(&profile)?;
+        }
+        if ending.interrupted_by.is_none_or(|signal| signal == Signal::SIGINT as i32) {
+            self.delivery.show();
+        }
+        // Freeing it piece by piece would only keep the user waiting.
+        std::mem::forget(profile);
+        Ok(ending.status)
+    }
+
+    fn session_options(&self) -> Result<live::Options, Failure> {
+        if self.delay == Some(Delay::UntilEnabled) && self.control.is_none() {
+            return Err(Failure::bad_input(anyhow!("--delay -1 waits for `enable`, so it needs --control")));
+        }
+        let control = self.control.as_ref().map(Control::open).transpose()?;
+        let mut options = self.sampling.options(&self.naming);
+        options.name = self.delivery.profile_name.clone().unwrap_or_else(|| self.default_name());
+        options.attaches = self.pid.is_some();
+        options.schedule =
+            Schedule { delay: self.delay.unwrap_or_default(), duration: self.duration, control };
+        (options.off_cpu, options.memory) = (self.off_cpu, self.memory);
+        options.content.no_arguments = self.no_args;
+        options.content.jit_markers = self.jit_markers;
+        options.content.modules = self.perf_maps.is_some();
+        Ok(options)
+    }
+
+    fn default_name(&self) -> String {
+        let shown = self.command.iter().take(if self.no_args { 1 } else { usize::MAX });
+        let mut name = quote(&shown.map(|word| word.to_string_lossy()).collect::<Vec<_>>());
+        if let Some((end, _)) = name.char_indices().nth(LONGEST_NAME) {
+            name.replace_range(end.., "…");
+        }
+        self.pid.map_or(name, |pid| format!("process {pid}"))
+    }
+
+    fn converter_options(&self) -> Result<convert::Options, Failure> {
+        let options = convert::Options { perf_maps: self.perf_maps.clone(), ..self.naming.options()? };
+        if let Some(folder) = &self.perf_maps {
+            std::fs::create_dir_all(folder).and_then(|()| file::check(&folder.join("perf-0.map"))).map_err(
+                |error| Failure::own(anyhow!("cannot write to --perf-maps {}: {error}", folder.display())),
+            )?;
+        }
+        Ok(options)
+    }
+
+    /// `None` where the output is a device or a pipe, beside which no file belongs.
+    fn create_spool(&self) -> Result<Option<(Spool, SpoolFile)>, Failure> {
+        let output = &self.delivery.output;
+        if output.exists()
+            && (!output.is_file()
+                || file::folder_of(output).ends_with("fd")
+                || output.starts_with("/dev/stdout"))
+        {
+            return Ok(None);
+        }
+        let cannot_write =
+            |error| anyhow!("cannot write {}: {}", spool::path_for(output).display(), explain(&error));
+        let (spool, place) = spool::create(output).map_err(|error| Failure::own(cannot_write(error)))?;
+        if let Some(leftover) = place.leftover.as_deref().map(shell_name) {
+            self.delivery.say(&format!("moved the spool of an earlier recording to {leftover}; `forkprof import` makes a profile of it"));
+        }
+        Ok(Some((spool, place)))
+    }
+
+    /// Fails only if nothing was recorded.
+    fn drive(&self, session: &mut Session) -> Result<Ending, Failure> {
+        let mut ending = Ending::default();
+        if let Some(pid) = self.pid {
+            let until = if self.duration.is_some() { "" } else { " until Ctrl-C" };
+            ending.interrupted_by =
+                session.follow(Pid(pid), || self.delivery.say(&format!("recording process {pid}{until}")))?;
+            return Ok(ending);
+        }
+        for run in 0..self.iteration_count {
+            match session.run(&self.command, None) {
+                Ok(outcome) => {
+                    (ending.status, ending.interrupted_by) = (outcome.exit_status, outcome.interrupted_by)
+                }
+                Err(error) if run == 0 => return Err(error.into()),
+                Err(error) => return Ok(Ending { failure: Some(error.into()), ..ending }),
+            }
+            if ending.interrupted_by.is_some() || ending.status != 0 && !self.ignore_exit_code {
+                break;
+            }
+        }
+        Ok(ending)
+    }
+
+    fn check_loss(&self, profile: &Profile) -> Result<(), Failure> {
+        let lost = profile.meta.recording.as_ref().map_or(0.0, |recording| 100.0 * recording.lost_share());
+        match self.fail_on_loss.filter(|&limit| lost > limit) {
+            Some(limit) => Err(Failure::own(anyhow!(
+                "{lost:.2}% of the samples were lost, more than --fail-on-loss {limit}; lower --rate"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Also tells whether the spool is whole.
+fn consume(
+    events: &Receiver<Vec<Event>>,
+    mut spool: Option<Spool>,
+    options: convert::Options,
+) -> (Converted, std::io::Result<()>) {
+    let mut converter = Converter::new(options);
+    loop {
+        let batch = match events.recv_timeout(FLUSH_INTERVAL / 2) {
+            Err(RecvTimeoutError::Disconnected) => break,
+            batch => batch.unwrap_or_default(),
+        };
+        spool.iter_mut().for_each(|spool| spool.append(&batch));
+        converter.add(batch);
+    }
+    let spooled = spool.map_or(Ok(()), Spool::finish);
+    (converter.finish(), spooled)
+}
+
+fn offer_recovery(failure: Failure, spool: Option<&SpoolFile>) -> Failure {
+    let Some(spool) = spool.filter(|spool| spool.exists()) else { return failure };
+    let error = anyhow!(
+        "{:#}. What was recorded stays; `forkprof import {}` makes a profile of it",
+        failure.error,
+        shell_name(&spool.path)
+    );
+    Failure { error, ..failure }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a number of seconds above 0, such as 10 or 0.5")
+}
+
+fn delay(text: &str) -> Result<Delay, &'static str> {
+    match text.parse::<u32>() {
+        Ok(0) => Ok(Delay::None),
+        Ok(ms) => Ok(Delay::For(Duration::from_millis(ms.into()))),
+        Err(_) if text == "-1" => Ok(Delay::UntilEnabled),
+        Err(_) => Err("expected whole milliseconds, or -1"),
+    }
+}

@@ -1,0 +1,111 @@
+//! Writing a new profile, summing it up and showing it.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use clap::{Args, ValueHint};
+use forkprof_converter::convert::quote;
+use forkprof_converter::model::Profile;
+use forkprof_converter::{file, firefox};
+use forkprof_reporter::{plain, summary};
+use indicatif::HumanBytes;
+use nix::unistd::{getpgrp, tcgetpgrp};
+
+use crate::answers::output;
+use crate::failure::Failure;
+use crate::viewer::{self, ViewerArgs};
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct DeliveryArgs {
+    /// Where to write the profile; gzipped unless the name ends in .json
+    #[arg(short, long, value_name = "FILE", default_value = "profile.json.gz", value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+
+    /// The name that the viewer shows
+    #[arg(long, value_name = "NAME")]
+    pub profile_name: Option<String>,
+
+    /// Print nothing but errors
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// Do not open the viewer afterwards
+    #[arg(short, long)]
+    save_only: bool,
+
+    #[command(flatten)]
+    viewer: ViewerArgs,
+}
+
+impl DeliveryArgs {
+    /// Fails now for what would make `save` fail later.
+    pub fn check(&self) -> Result<(), Failure> {
+        file::check(&self.output).map_err(|error| self.cannot_write(&error))
+    }
+
+    pub fn save(&self, profile: &Profile) -> Result<(), Failure> {
+        firefox::write(&self.output, profile).map_err(|error| self.cannot_write(&error))
+    }
+
+    fn cannot_write(&self, error: &io::Error) -> Failure {
+        Failure::own(anyhow!("cannot write {}: {}", self.output.display(), explain(error)))
+    }
+
+    pub fn say(&self, message: &str) {
+        if !self.quiet {
+            // A closed stderr must not cost the recording.
+            let _ = writeln!(io::stderr(), "forkprof: {}", plain(message));
+        }
+    }
+
+    pub fn print_summary(&self, profile: &Profile) {
+        if self.quiet {
+            return;
+        }
+        let name = shell_name(&self.output);
+        let closing = match self.output.metadata().ok().filter(|written| written.is_file()) {
+            Some(written) => format!(
+                "Wrote {name} ({}). For more: `forkprof report`, `forkprof load`.",
+                HumanBytes(written.len())
+            ),
+            None => format!("Wrote the profile to {name}."),
+        };
+        let text = summary(profile, &closing, output::terminal_of(io::stderr()));
+        let _ = io::stderr().write_all(format!("\n{text}").as_bytes());
+    }
+
+    /// Serves the profile until Ctrl-C, but only to a person who is there to press it.
+    pub fn show(&self) {
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let is_interactive = io::stdin().is_terminal()
+            && io::stdout().is_terminal()
+            && io::stderr().is_terminal()
+            && tcgetpgrp(io::stdin()) == Ok(getpgrp())
+            && !is_set("CI");
+        if !self.save_only
+            && is_interactive
+            && (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"))
+            && self.output.is_file()
+            && let Err(failure) = viewer::serve(&self.output, &self.viewer)
+        {
+            self.say(&format!("{:#}", failure.error));
+        }
+    }
+}
+
+pub fn shell_name(path: &Path) -> String {
+    quote(&[path.to_string_lossy()])
+}
+
+/// The cause of a failure to write, and its fix.
+pub fn explain(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => "its folder does not exist; create it, or choose another --output".into(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "no space is left on the device; free some, or choose another --output".into()
+        }
+        _ => format!("{error}; choose another --output"),
+    }
+}

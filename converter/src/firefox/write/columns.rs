@@ -1,0 +1,200 @@
+//! Supplies what `fxprof-processed-profile` has no way to hold: inline depths, files, lines, fractional
+//! weights and our own part of `meta`.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde::ser::{Error, SerializeMap, SerializeSeq, Serializer};
+use serde_json::{Value, json};
+
+use super::rewrite::{Rule, rewritten};
+use super::tables::{Rows, split_function_key};
+use crate::model::{Coverage, Profile, Recording};
+
+/// `threads` are in the order of the file.
+pub fn completed<'a>(
+    file: &'a fxprof_processed_profile::Profile,
+    profile: &'a Profile,
+    threads: &'a [Rows<'a>],
+) -> impl Serialize {
+    rewritten(file, Root { profile, threads })
+}
+
+struct Root<'a> {
+    profile: &'a Profile,
+    threads: &'a [Rows<'a>],
+}
+
+impl Rule for Root<'_> {
+    fn entry<M: SerializeMap>(
+        &mut self,
+        map: &mut M,
+        key: &str,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), M::Error> {
+        match key {
+            "meta" => map.serialize_entry(key, &rewritten(value, Meta(self.profile))),
+            "threads" => map.serialize_entry(key, &rewritten(value, Root { ..*self })),
+            _ => map.serialize_entry(key, value),
+        }
+    }
+
+    fn element<S: SerializeSeq>(
+        &mut self,
+        sequence: &mut S,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), S::Error> {
+        let rows = self.threads.split_off_first().ok_or_else(|| S::Error::custom("a thread has no rows"))?;
+        sequence.serialize_element(&rewritten(
+            value,
+            Thread { profile: self.profile, rows, functions: Value::Null },
+        ))
+    }
+}
+
+struct Meta<'a>(&'a Profile);
+
+impl Rule for Meta<'_> {
+    fn after_entries<M: SerializeMap>(&mut self, map: &mut M) -> Result<(), M::Error> {
+        let Some(recording) = &self.0.meta.recording else { return Ok(()) };
+        map.serialize_entry("CPUName", &recording.cpu_model)?;
+        map.serialize_entry("logicalCPUs", &recording.cpu_count)?;
+        map.serialize_entry("extra", &[json!({"label": "forkprof", "entries": facts(self.0, recording)})])?;
+        map.serialize_entry("forkprof", recording)
+    }
+}
+
+/// For the viewer's panel on the profile.
+fn facts(profile: &Profile, recording: &Recording) -> Vec<Value> {
+    let coverage = Coverage::of(profile, &profile.self_ns_by_stack());
+    let fact =
+        |label: &str, format: &str, value: Value| json!({"label": label, "format": format, "value": value});
+    let facts = [
+        fact("CPU time", "duration", (coverage.cpu_ns as f64 / 1e6).into()),
+        fact("Time with stacks", "percentage", coverage.stack_share().into()),
+        fact("Truncated stacks", "percentage", coverage.truncated_share().into()),
+        fact("Unnamed frames", "percentage", coverage.unnamed_share().into()),
+        fact("Lost samples", "integer", recording.lost_samples.into()),
+    ];
+    facts
+        .into_iter()
+        .chain(recording.notes.iter().map(|note| fact("Note", "string", note.as_str().into())))
+        .collect()
+}
+
+struct Thread<'a> {
+    profile: &'a Profile,
+    rows: &'a Rows<'a>,
+    /// Held back until the strings are known, to which the names of files are added.
+    functions: Value,
+}
+
+impl Rule for Thread<'_> {
+    fn entry<M: SerializeMap>(
+        &mut self,
+        map: &mut M,
+        key: &str,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), M::Error> {
+        let copy = || serde_json::to_value(value).map_err(M::Error::custom);
+        match key {
+            "frameTable" => map.serialize_entry(key, &rewritten(value, Frames(self.profile, self.rows))),
+            "nativeSymbols" => map.serialize_entry(key, &rewritten(value, Symbols(self.rows))),
+            "samples" => map.serialize_entry(key, &rewritten(value, Samples(self.rows))),
+            "funcTable" => copy().map(|functions| self.functions = functions),
+            "stringArray" => {
+                let mut strings: Vec<String> = serde_json::from_value(copy()?).map_err(M::Error::custom)?;
+                self.functions["fileName"] = move_files_out(&self.functions["name"], &mut strings);
+                map.serialize_entry("funcTable", &self.functions)?;
+                map.serialize_entry(key, &strings)
+            }
+            _ => map.serialize_entry(key, value),
+        }
+    }
+}
+
+/// Leaves each function's key as its plain name, and gives the column of files.
+fn move_files_out(keys: &Value, strings: &mut Vec<String>) -> Value {
+    let keys: Vec<usize> =
+        keys.as_array().into_iter().flatten().map(|key| key.as_u64().unwrap_or(0) as usize).collect();
+    let mut files: FxHashMap<String, usize> = FxHashMap::default();
+    let mut file_of = |&key: &usize| {
+        let file = split_function_key(&strings[key]).1?.to_owned();
+        Some(*files.entry(file).or_insert_with_key(|file| {
+            strings.push(file.clone());
+            strings.len() - 1
+        }))
+    };
+    let column: Value = keys.iter().map(&mut file_of).collect();
+    for key in keys {
+        let length = split_function_key(&strings[key]).0.len();
+        strings[key].truncate(length);
+    }
+    column
+}
+
+struct Frames<'a>(&'a Profile, &'a Rows<'a>);
+
+impl Rule for Frames<'_> {
+    fn entry<M: SerializeMap>(
+        &mut self,
+        map: &mut M,
+        key: &str,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), M::Error> {
+        let frames = self.1.frames.iter().map(|&(frame, _)| &self.0.frames[frame as usize]);
+        match key {
+            "address" => {
+                map.serialize_entry(key, &Column(frames.map(|frame| frame.address.map_or(-1, i64::from))))
+            }
+            "inlineDepth" => map.serialize_entry(key, &Column(frames.map(|frame| frame.inline_depth))),
+            "line" => map.serialize_entry(key, &Column(frames.map(|frame| frame.line))),
+            "nativeSymbol" => {
+                map.serialize_entry(key, &Column(self.1.frames.iter().map(|&(_, symbol)| symbol)))
+            }
+            _ => map.serialize_entry(key, value),
+        }
+    }
+}
+
+struct Symbols<'a>(&'a Rows<'a>);
+
+impl Rule for Symbols<'_> {
+    fn entry<M: SerializeMap>(
+        &mut self,
+        map: &mut M,
+        key: &str,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), M::Error> {
+        match key {
+            "address" => map.serialize_entry(key, &self.0.symbol_addresses),
+            _ => map.serialize_entry(key, value),
+        }
+    }
+}
+
+struct Samples<'a>(&'a Rows<'a>);
+
+impl Rule for Samples<'_> {
+    fn entry<M: SerializeMap>(
+        &mut self,
+        map: &mut M,
+        key: &str,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), M::Error> {
+        match key {
+            "weight" => map.serialize_entry(
+                key,
+                &Column(self.0.samples.iter().map(|sample| sample.weight_ns as f64 / 1e6)),
+            ),
+            _ => map.serialize_entry(key, value),
+        }
+    }
+}
+
+struct Column<I>(I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for Column<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}

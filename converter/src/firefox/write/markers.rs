@@ -1,0 +1,165 @@
+//! The markers' schemas and payloads.
+
+use fxprof_processed_profile as fx;
+use fxprof_processed_profile::MarkerFieldFormat as Format;
+
+use super::timestamp;
+use crate::model::{Marker, MarkerKind, ProcessRun, Profile};
+
+pub struct Markers {
+    process: fx::MarkerTypeHandle,
+    /// The fields of a process that only some profiles need, which cost bytes in each of thousands.
+    optional: Vec<fn(&ProcessRun) -> f64>,
+    iteration: fx::MarkerTypeHandle,
+    region: fx::MarkerTypeHandle,
+    compilation: fx::MarkerTypeHandle,
+    loss: fx::MarkerTypeHandle,
+    throttled: fx::MarkerTypeHandle,
+}
+
+/// A marker whose only text, if it has any, is its first field.
+struct Payload {
+    kind: fx::MarkerTypeHandle,
+    name: fx::StringHandle,
+    text: Option<fx::StringHandle>,
+    numbers: Vec<f64>,
+}
+
+type Field = (&'static str, &'static str, Format);
+
+impl Markers {
+    pub fn new(file: &mut fx::Profile, profile: &Profile) -> Self {
+        let markers = || profile.threads().flat_map(|thread| &thread.markers);
+        let any = |holds: fn(&ProcessRun) -> bool| {
+            markers().any(|marker| matches!(&marker.kind, MarkerKind::Process(process) if holds(process)))
+        };
+        let optional: [(bool, Field, fn(&ProcessRun) -> f64); 3] = [
+            (any(|run| run.count > 1), ("count", "Processes merged here", Format::Integer), |run| {
+                run.count.into()
+            }),
+            (
+                any(|run| run.peak_resident_kib > 0),
+                ("peakResident", "Peak resident memory", Format::Bytes),
+                |run| f64::from(run.peak_resident_kib) * 1024.0,
+            ),
+            (any(|run| run.setuid), ("setuid", "Not followed after a setuid exec", Format::Integer), |run| {
+                u8::from(run.setuid).into()
+            }),
+        ];
+        let mut process = vec![
+            ("command", "Command", Format::String),
+            ("pid", "PID", Format::Integer),
+            ("parent", "Parent PID", Format::Integer),
+            ("cpu", "CPU time", Format::Duration),
+            ("wall", "Wall time", Format::Duration),
+        ];
+        let needed = optional.into_iter().filter(|(is_needed, ..)| *is_needed);
+        let (fields, optional): (Vec<_>, _) = needed.map(|(_, field, value)| (field, value)).unzip();
+        process.extend(fields);
+        let iteration = [("number", "Run", Format::Integer), ("status", "Exit status", Format::Integer)];
+        Self {
+            process: register(file, "Process", "{marker.data.command}", &process),
+            optional,
+            iteration: register(file, "Iteration", "Run {marker.data.number}", &iteration),
+            region: register(file, "Region", "{marker.name}", &[]),
+            compilation: register(
+                file,
+                "Compilation",
+                "{marker.data.function}",
+                &[("function", "Function", Format::String)],
+            ),
+            loss: register(
+                file,
+                "Loss",
+                "{marker.data.records} records lost",
+                &[("records", "Records", Format::Integer)],
+            ),
+            throttled: register(file, "Throttled", "The kernel held sampling back", &[]),
+        }
+    }
+
+    pub fn add(&self, file: &mut fx::Profile, thread: fx::ThreadHandle, marker: &Marker) {
+        let ms = |ns: u64| ns as f64 / 1e6;
+        let (kind, name, text, numbers) = match &marker.kind {
+            MarkerKind::Process(run) => {
+                let always = [
+                    run.pid.into(),
+                    run.parent_pid.into(),
+                    ms(run.cpu_ns),
+                    ms(marker.end_ns - marker.start_ns),
+                ];
+                let numbers = always.into_iter().chain(self.optional.iter().map(|value| value(run)));
+                (self.process, "Process", Some(&run.command), numbers.collect())
+            }
+            MarkerKind::Iteration { number, exit_status } => {
+                (self.iteration, "Iteration", None, vec![(*number).into(), (*exit_status).into()])
+            }
+            MarkerKind::Region(name) => (self.region, &**name, None, Vec::new()),
+            MarkerKind::Compilation(function) => {
+                (self.compilation, "Compilation", Some(function), Vec::new())
+            }
+            MarkerKind::Loss { records } => (self.loss, "Lost records", None, vec![*records as f64]),
+            MarkerKind::Throttled => (self.throttled, "Throttled", None, Vec::new()),
+        };
+        let payload = Payload {
+            kind,
+            name: file.intern_string(name),
+            text: text.map(|text| file.intern_string(text)),
+            numbers,
+        };
+        let timing = match marker.kind {
+            MarkerKind::Compilation(_) if marker.start_ns == marker.end_ns => {
+                fx::MarkerTiming::Instant(timestamp(marker.start_ns))
+            }
+            _ => fx::MarkerTiming::Interval(timestamp(marker.start_ns), timestamp(marker.end_ns)),
+        };
+        file.add_marker(thread, timing, payload);
+    }
+}
+
+fn register(file: &mut fx::Profile, name: &str, label: &str, fields: &[Field]) -> fx::MarkerTypeHandle {
+    let field = |(key, label, format): &Field| fx::RuntimeSchemaMarkerField {
+        key: (*key).to_owned(),
+        label: (*label).to_owned(),
+        format: format.clone(),
+        flags: if *format == Format::String {
+            fx::MarkerFieldFlags::SEARCHABLE
+        } else {
+            fx::MarkerFieldFlags::empty()
+        },
+    };
+    let mut locations = fx::MarkerLocations::MARKER_CHART | fx::MarkerLocations::MARKER_TABLE;
+    locations.set(fx::MarkerLocations::TIMELINE_OVERVIEW, matches!(name, "Loss" | "Throttled" | "Region"));
+    file.register_marker_type(fx::RuntimeSchemaMarkerSchema {
+        type_name: name.to_owned(),
+        description: None,
+        locations,
+        chart_label: Some(label.to_owned()),
+        tooltip_label: Some(label.to_owned()),
+        table_label: Some(label.to_owned()),
+        fields: fields.iter().map(field).collect(),
+        graphs: Vec::new(),
+    })
+}
+
+impl fx::Marker for Payload {
+    fn marker_type(&self, _: &mut fx::Profile) -> fx::MarkerTypeHandle {
+        self.kind
+    }
+
+    fn name(&self, _: &mut fx::Profile) -> fx::StringHandle {
+        self.name
+    }
+
+    fn category(&self, _: &mut fx::Profile) -> fx::CategoryHandle {
+        fx::CategoryHandle::OTHER
+    }
+
+    fn string_field_value(&self, _: u32) -> fx::StringHandle {
+        self.text.unwrap_or(self.name)
+    }
+
+    fn number_field_value(&self, field: u32) -> f64 {
+        self.numbers[field as usize - usize::from(self.text.is_some())]
+    }
+}

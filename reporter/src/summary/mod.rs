@@ -1,0 +1,94 @@
+//! The few lines that follow a recording.
+
+mod advice;
+
+use anstyle::Style;
+use forkprof_converter::model::{Coverage, MarkerKind, Profile, Recording};
+
+use crate::report::{Limit, Report, View};
+use crate::select::{Filter, Selection};
+use crate::text::{Terminal, count, duration, ms, percent};
+
+const TOP_PROGRAMS: usize = 5;
+const TOP_FUNCTIONS: usize = 8;
+const LISTED_LOSSES: usize = 3;
+
+/// Where the time went, how much of it is known, and what would tell more. Ends with `closing`.
+pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
+    let Ok(selection) = Selection::new(profile, Filter::default()) else { return String::new() };
+    let mut out = terminal.paragraph(Style::new().bold(), &headline(&selection));
+    let has_programs = profile.processes.iter().any(|process| process.name != profile.processes[0].name);
+    let views = [(View::Program, TOP_PROGRAMS), (View::Function, TOP_FUNCTIONS)];
+    for (view, top) in views.into_iter().skip(usize::from(!has_programs)) {
+        out.extend(
+            Report::new(&selection, view, Limit::Top(top))
+                .ok()
+                .and_then(|report| report.to_table(terminal))
+                .map(|table| format!("\n{table}")),
+        );
+    }
+    out.push('\n');
+    let recording = profile.meta.recording.clone().unwrap_or_default();
+    let mut lines = vec![coverage(&selection.coverage, &recording)];
+    lines.extend(losses(&recording));
+    lines.extend(advice::for_gaps(&selection, &recording));
+    lines.extend(recording.notes.iter().map(|note| format!("Warning: {note}.")));
+    lines.push(closing.to_owned());
+    out.extend(lines.iter().map(|line| terminal.paragraph(Style::new(), line)));
+    out
+}
+
+fn headline(selection: &Selection) -> String {
+    let profile = selection.profile;
+    let markers = profile.threads().flat_map(|thread| &thread.markers);
+    let runs: Vec<_> = markers.filter(|marker| matches!(marker.kind, MarkerKind::Iteration { .. })).collect();
+    let wall_ns = match runs.len() {
+        0 => profile.processes.iter().map(|process| process.end_ns).max().unwrap_or(0),
+        _ => runs.iter().map(|run| run.end_ns - run.start_ns).sum(),
+    };
+    let mut line = format!(
+        "{}: {} wall, {} CPU",
+        profile.meta.name,
+        duration(ms(wall_ns)),
+        duration(ms(selection.coverage.cpu_ns))
+    );
+    if selection.off_cpu_ns > 0 {
+        line += &format!(", {} blocked", duration(ms(selection.off_cpu_ns)));
+    }
+    let processes = selection.family.process_count();
+    line += &format!(", {processes} process{}", if processes == 1 { "" } else { "es" });
+    if runs.len() > 1 { format!("{line}, {}", count(runs.len(), "run")) } else { line }
+}
+
+fn coverage(coverage: &Coverage, recording: &Recording) -> String {
+    format!(
+        "{} of the CPU time has stacks; {} of those are truncated, and {} of their frames unnamed. {} lost.",
+        percent(coverage.stack_share(), 1.0),
+        percent(coverage.truncated_share(), 1.0),
+        percent(coverage.unnamed_share(), 1.0),
+        count(recording.lost_samples as usize, "sample"),
+    )
+}
+
+fn losses(recording: &Recording) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !recording.losses.is_empty() {
+        let spans = recording.losses.iter().take(LISTED_LOSSES);
+        let mut spans: Vec<_> =
+            spans.map(|loss| format!("{:.2}–{:.2} s", loss.start_ms / 1e3, loss.end_ms / 1e3)).collect();
+        let more = recording.losses.len() - spans.len();
+        spans.extend((more > 0).then(|| format!("and {more} more times")));
+        lines.push(format!(
+            "{} of the records were lost, at {}. A lower --rate or --stack-size, or a higher `ulimit -l`, loses fewer.",
+            percent(recording.lost_share(), 1.0),
+            spans.join(", "),
+        ));
+    }
+    if recording.throttles > 0 {
+        let times = count(recording.throttles as usize, "time");
+        lines.push(format!(
+            "The kernel throttled sampling {times}; the profile's markers show when. Lower --rate."
+        ));
+    }
+    lines
+}
