@@ -1,0 +1,31 @@
+//! What a test needs of the machine. Each says aloud what is missing, and fails for it when `CI` is set.
+
+use std::io::Write;
+use std::process::Command;
+
+/// Always gives `false`.
+pub fn skip(lacking: &str) -> bool {
+    assert!(std::env::var_os("CI").is_none(), "this test needs {lacking}");
+    let thread = std::thread::current();
+    // The test harness would swallow `eprintln!`.
+    writeln!(std::io::stderr(), "SKIPPED {}: it needs {lacking}", thread.name().unwrap_or("a test")).unwrap();
+    false
+}
+
+fn succeeds(script: &str) -> bool {
+    Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success())
+}
+
+pub fn has(tools: &[&str]) -> bool {
+    tools.iter().all(|tool| succeeds(&format!("command -v '{tool}'")) || skip(tool))
+}
+
+pub fn has_kernel_access() -> bool {
+    let found = Command::new(crate::lab::tool()).arg("doctor").output().unwrap().stdout;
+    let allows = |line: &str| line.starts_with("Kernel stacks") && line.ends_with("yes");
+    String::from_utf8_lossy(&found).lines().any(allows) || skip("root or CAP_PERFMON")
+}
+
+pub fn has_namespaces() -> bool {
+    succeeds("unshare -Urpfm mount -t tmpfs none /tmp") || skip("user and mount namespaces")
+}
