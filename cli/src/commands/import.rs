@@ -1,24 +1,36 @@
 //! `forkprof import`.
 
 use std::fs::File;
-use std::io::BufReader;
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use clap::{Args, ValueHint};
 use forkprof_converter::convert::Converter;
-use forkprof_recorder::spool::{SpoolError, SpoolReader};
+use forkprof_recorder::event::Event;
+use forkprof_recorder::perf_data::{self, PerfDataError, PerfDataReader};
+use forkprof_recorder::spool::{self, SpoolError, SpoolReader};
+use forkprof_reporter::plain;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::answers::output;
 use crate::failure::{Failure, Outcome};
+use crate::recording::Consumer;
 use crate::recording::arguments::NamingArgs;
 use crate::recording::delivery::DeliveryArgs;
 
+const NEITHER: &str = "it is neither a perf.data file nor a forkprof spool";
+
 #[derive(Args)]
 pub struct ImportArgs {
-    /// A spool that `record` left
+    /// What `perf record` wrote, or a spool that `record` left; - for standard input
     #[arg(value_hint = ValueHint::FilePath)]
     file: PathBuf,
+
+    /// Which of a perf.data file's events to show [default: a clock, or else cycles, or else the first]
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
 
     #[command(flatten)]
     delivery: DeliveryArgs,
@@ -27,22 +39,99 @@ pub struct ImportArgs {
     naming: NamingArgs,
 }
 
+type Batches = Box<dyn Iterator<Item = Vec<Event>>>;
+
 impl ImportArgs {
     pub fn run(self) -> Outcome {
-        let mut converter = Converter::new(self.naming.options()?);
-        let opened = File::open(&self.file)
-            .map_err(SpoolError::from)
-            .and_then(|file| SpoolReader::new(BufReader::new(file)));
-        let spool = opened
-            .map_err(|error| Failure::bad_input(anyhow!("cannot read {}: {error}", self.file.display())))?;
-        output::check_target(&self.delivery.output, [self.file.as_path()])?;
+        let options = self.naming.options()?;
+        let file = self.open().map_err(|error| self.cannot_read(&error))?;
+        let input = if self.is_stdin() { Path::new("/dev/stdin") } else { &self.file };
+        output::check_target(&self.delivery.output, [input])?;
         self.delivery.check()?;
-        spool.for_each(|events| converter.add(events));
-        let mut profile = converter.finish().profile;
+        let batches = self.read(file).map_err(|error| self.cannot_read(&error))?;
+
+        let (consumer, events) = Consumer::start(move |events| {
+            let mut converter = Converter::new(options);
+            events.iter().for_each(|events| converter.add(events));
+            converter.finish().profile
+        })?;
+        // A send fails only if the converter has, and `finish` tells of that.
+        let _ = batches.into_iter().try_for_each(|batch| events.send(batch));
+        drop(events);
+        let mut profile = consumer.finish()?;
         profile.meta.name = self.delivery.profile_name.clone().unwrap_or(profile.meta.name);
         self.delivery.save(&profile)?;
         self.delivery.print_summary(&profile);
         self.delivery.show();
         Ok(0)
     }
+
+    fn is_stdin(&self) -> bool {
+        self.file.as_os_str() == "-"
+    }
+
+    fn name(&self) -> String {
+        if self.is_stdin() { "standard input".into() } else { self.file.display().to_string() }
+    }
+
+    fn cannot_read(&self, error: &anyhow::Error) -> Failure {
+        Failure::bad_input(anyhow!("{}", plain(&format!("cannot read {}: {error}", self.name()))))
+    }
+
+    fn open(&self) -> anyhow::Result<File> {
+        match self.is_stdin() {
+            true if io::stdin().is_terminal() => bail!("it is a terminal; pipe `perf record -o -` into it"),
+            true => Ok(io::stdin().as_fd().try_clone_to_owned()?.into()),
+            false if self.file.is_dir() && self.file.join("data").is_file() => {
+                bail!(PerfDataError::Directory)
+            }
+            false => Ok(File::open(&self.file)?),
+        }
+    }
+
+    fn read(&self, file: File) -> anyhow::Result<Batches> {
+        let stored = file.metadata().ok().filter(|metadata| metadata.is_file());
+        let progress = self.progress_bar(stored.as_ref().map(|metadata| metadata.len()));
+        let mut file = BufReader::new(progress.wrap_read(file));
+        // A pipe may have only one byte so far, and the two formats differ in their first.
+        match file.fill_buf()?.first() {
+            None => bail!("it is empty"),
+            Some(&first) if first == spool::MAGIC[0] => match SpoolReader::new(file) {
+                Err(SpoolError::NotASpool) => bail!(NEITHER),
+                Ok(_) if self.event.is_some() => {
+                    bail!("it is a spool, which has one event; leave out --event")
+                }
+                spool => Ok(Box::new(spool?)),
+            },
+            Some(_) => {
+                let options = perf_data::Options {
+                    name: self.name(),
+                    event: self.event.clone(),
+                    written: stored.and_then(|metadata| metadata.modified().ok()),
+                    build_id_cache: build_id_cache(),
+                    content: self.naming.content(),
+                };
+                match PerfDataReader::new(file, options) {
+                    Err(PerfDataError::NotPerfData) => bail!(NEITHER),
+                    reader => Ok(Box::new(reader?)),
+                }
+            }
+        }
+    }
+
+    /// Drawn only on a terminal, and cleared when the file is dropped. A pipe gets none, since the
+    /// command that is being recorded into it may be writing to the same terminal.
+    fn progress_bar(&self, size: Option<u64>) -> ProgressBar {
+        let Some(size) = size.filter(|_| !self.delivery.quiet) else { return ProgressBar::hidden() };
+        let style = ProgressStyle::with_template("Importing {wide_bar} {bytes} of {total_bytes}");
+        ProgressBar::new(size)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_finish(ProgressFinish::AndClear)
+    }
+}
+
+/// Where perf keeps copies of the programs that it has recorded.
+fn build_id_cache() -> Option<PathBuf> {
+    let given = std::env::var_os("PERF_BUILDID_DIR").filter(|folder| !folder.is_empty());
+    given.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".debug")))
 }

@@ -1,6 +1,5 @@
 //! Finds the file behind a recorded mapping, and makes sure that it is the one that ran.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +14,6 @@ use crate::vdso;
 
 /// The times of two files can seem out of order by a scheduler tick.
 const FILE_CLOCK_LAG: u64 = 10 * MILLISECOND;
-const MAX_PATHS_LISTED: usize = 5;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
@@ -152,17 +150,4 @@ pub(super) fn open_inode(request: &MapRequest<'_>) -> Option<Contents> {
     }
     let (file, metadata) = path.is_file().then(|| open_mapped(path, request))??;
     Some(Contents::from_file(file, Stamp::of(&metadata), path))
-}
-
-/// The warning about files that had samples and could not be had.
-pub(super) fn unnamed_note(paths: &BTreeSet<String>) -> Option<String> {
-    let mut list: Vec<_> = paths.iter().take(MAX_PATHS_LISTED).cloned().collect();
-    list.extend((paths.len() > list.len()).then(|| format!("{} more", paths.len() - list.len())));
-    (!list.is_empty()).then(|| {
-        format!(
-            "code is left unnamed where its file has gone or changed since it ran, and perf's build-id cache \
-             has no copy: {}",
-            list.join(", ")
-        )
-    })
 }

@@ -26,7 +26,7 @@ pub struct PerfDataReader<R> {
     /// `None` once the last events have been made.
     replay: Option<Replay>,
     first: Option<Vec<Event>>,
-    notes: Vec<String>,
+    is_unfinished: bool,
 }
 
 struct Source<R> {
@@ -58,20 +58,9 @@ impl<R: Read + Seek> PerfDataReader<R> {
         let mut source = Source { stream, intake, last_round: 0, watermark: 0, has_ended: false };
         let first = source.first_records();
         let (setup, mut replay) = source.begin(&counter, &first, options);
-        let mut notes = Vec::new();
-        if is_unfinished {
-            notes.push("perf did not finish this file; the profile holds what it had written".into());
-        }
-        if setup.boot_id.is_empty() && setup.kernel_sampled {
-            notes.push(
-                "kernel code is left unnamed: the file does not show that the running kernel is the recorded \
-                 one, or /proc/kallsyms hides its addresses"
-                    .into(),
-            );
-        }
         first.into_iter().for_each(|record| replay.apply(record));
         let first = [Event::Start(Box::new(setup))].into_iter().chain(replay.flush()).collect();
-        Ok(Self { source, replay: Some(replay), first: Some(first), notes })
+        Ok(Self { source, replay: Some(replay), first: Some(first), is_unfinished })
     }
 }
 
@@ -145,7 +134,7 @@ impl<R: Read> Source<R> {
             tracker,
             scale,
             is_system_wide: self.intake.is_system_wide,
-            stale_kernel: if names_kernel { kernel.moved_modules() } else { Vec::new() },
+            stale_kernel: names_kernel.then(|| kernel.moved_modules()),
             now: start_time,
             state: State::default(),
         };
@@ -169,11 +158,10 @@ impl<R: Read> Iterator for PerfDataReader<R> {
             }
         }
         let mut events = self.replay.take()?.finish();
-        if !self.source.stream.was_whole() {
-            let note = "the file is cut short or damaged; the profile holds what came before that point";
-            self.notes.insert(0, note.into());
-        }
-        events.extend(self.notes.drain(..).chain(self.source.intake.notes()).map(Event::Note));
+        let cut = (self.is_unfinished || !self.source.stream.was_whole()).then(|| {
+            "the file is cut short or damaged; the profile holds what came before that point".into()
+        });
+        events.extend(cut.into_iter().chain(self.source.intake.notes()).map(Event::Note));
         Some(events)
     }
 }

@@ -1,6 +1,6 @@
 //! Hands ordered records to the tracker, as a live recording would have.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -22,8 +22,8 @@ pub(super) struct Replay {
     pub tracker: Tracker,
     pub scale: Scale,
     pub is_system_wide: bool,
-    /// Kernel addresses that the running kernel would misname.
-    pub stale_kernel: Vec<Range<u64>>,
+    /// The kernel addresses that the running kernel would misname; `None` for all.
+    pub stale_kernel: Option<Vec<Range<u64>>>,
     pub now: u64,
     pub state: State,
 }
@@ -33,7 +33,6 @@ pub(super) struct State {
     /// The processes that may have generated code.
     perf_maps: FxHashMap<Pid, Follower>,
     dying: VecDeque<(u64, Task)>,
-    unnamed_files: BTreeSet<String>,
     has_stale_kernel_frames: bool,
     late_records: u64,
 }
@@ -114,17 +113,14 @@ impl Replay {
         self.tracker.take_strangers();
         let mut events = self.tracker.flush(self.now);
         for event in &mut events {
-            match event {
-                Event::Image(info) if info.image.is_none() => {
-                    self.state.unnamed_files.insert(String::from_utf8_lossy(&info.path).into_owned());
-                }
-                &mut Event::Frame(Place::Kernel { address })
-                    if self.stale_kernel.iter().any(|stale| stale.contains(&address)) =>
-                {
+            let Event::Frame(Place::Kernel { address }) = event else { continue };
+            match &self.stale_kernel {
+                None => self.state.has_stale_kernel_frames = true,
+                Some(modules) if modules.iter().any(|module| module.contains(address)) => {
                     self.state.has_stale_kernel_frames = true;
                     *event = Event::Frame(Place::Unknown);
                 }
-                _ => {}
+                Some(_) => {}
             }
         }
         events
@@ -137,12 +133,17 @@ impl Replay {
         self.end_dying(|_| true);
         let mut events = self.flush();
         events.extend(self.tracker.finish(self.now));
-        let State { unnamed_files, has_stale_kernel_frames, late_records, .. } = self.state;
+        let State { has_stale_kernel_frames, late_records, .. } = self.state;
+        let stale_kernel = match self.stale_kernel {
+            Some(_) => "code in kernel modules that have since moved or gone is left unnamed",
+            None => {
+                "kernel code is left unnamed: the file does not show that the running kernel is the recorded \
+                 one, or /proc/kallsyms hides its addresses"
+            }
+        };
         let notes = [
             self.scale.note,
-            super::files::unnamed_note(&unnamed_files),
-            has_stale_kernel_frames
-                .then(|| "code in kernel modules that have since moved or gone is left unnamed".into()),
+            has_stale_kernel_frames.then(|| stale_kernel.into()),
             (late_records > 0).then(|| {
                 format!(
                     "{late_records} records lay too far out of order, and are shown later than they happened"

@@ -71,7 +71,8 @@ fn a_sample_meets_the_mapping_of_its_own_time_though_that_comes_a_round_later() 
     let is_native = |event: &&Event| matches!(event, Event::Frame(Place::Native { address: 0x800, .. }));
     assert_eq!(events.iter().filter(is_native).count(), 2);
     assert!(matches!(&events[0], Event::Start(setup) if setup.start_time == 10 && setup.name == "a"));
-    assert!(notes(&events).ends_with("has no copy: /absent/first, /absent/second\n"));
+    let path = |event| if let Event::Image(info) = event { Some(info.path) } else { None };
+    assert!(events.into_iter().filter_map(path).eq([&b"/absent/first"[..], b"/absent/second"]));
 }
 
 #[test]
