@@ -1,0 +1,40 @@
+//! What the command does with an input once it has parsed it.
+
+use std::io::sink;
+
+use forkprof_converter::convert::{Converter, Options};
+use forkprof_converter::firefox;
+use forkprof_converter::model::Profile;
+use forkprof_recorder::event::Event;
+use forkprof_reporter::report::{Limit, Report, View};
+use forkprof_reporter::{Filter, Selection, Terminal, export};
+
+/// Whatever the events, the profile must be one that can be written and read again.
+pub fn convert(batches: impl Iterator<Item = Vec<Event>>) {
+    let mut converter = Converter::new(Options::default());
+    batches.for_each(|events| converter.add(events));
+    let profile = converter.finish().profile;
+    forkprof_reporter::summary(&profile, "", Terminal::default());
+    let mut json = Vec::new();
+    firefox::write_json(&mut json, &profile).unwrap();
+    firefox::read_bytes(&json).unwrap();
+}
+
+/// Makes every report and the plain exports.
+pub fn answer(profile: &Profile) {
+    use View::*;
+    for off_cpu in [false, true] {
+        let Ok(selection) = Selection::new(profile, Filter { off_cpu, ..Filter::default() }) else {
+            continue;
+        };
+        for view in
+            [Function, Program, Command, Thread, Library, Line, Region, Test, Tree, Callers("main".into())]
+        {
+            if let Ok(report) = Report::new(&selection, view, Limit::Screenful) {
+                report.to_text(Terminal { width: Some(80), colour: false });
+            }
+        }
+        let _ = export::write_folded(&selection, sink());
+        let _ = export::write_pprof(&selection, sink());
+    }
+}
