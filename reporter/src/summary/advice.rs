@@ -112,9 +112,15 @@ pub fn for_gaps(selection: &Selection, recording: &Recording) -> Vec<String> {
     if let Some((library, ns)) = largest(&gaps.truncated)
         && let Some(share) = large(ns)
     {
+        let fix = match &*recording.source {
+            "perf.data" => "`perf record --call-graph dwarf,65528` reaches furthest",
+            _ => {
+                "Its stacks are deeper than --stack-size, or it has no unwind tables; building with frame \
+                 pointers mends both"
+            }
+        };
         advice.push(format!(
-            "{share} of the time has truncated stacks, most of which stop in {}. Its stacks are deeper than \
-             --stack-size, or it has no unwind tables; building with frame pointers mends both.",
+            "{share} of the time has truncated stacks, most of which stop in {}. {fix}.",
             library.map_or("generated or unknown code", |library| path(library))
         ));
     }

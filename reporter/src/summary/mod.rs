@@ -78,8 +78,12 @@ fn losses(recording: &Recording) -> Vec<String> {
             spans.map(|loss| format!("{:.2}–{:.2} s", loss.start_ms / 1e3, loss.end_ms / 1e3)).collect();
         let more = recording.losses.len() - spans.len();
         spans.extend((more > 0).then(|| format!("and {more} more times")));
+        let fix = match &*recording.source {
+            "perf.data" => "A lower -F or a higher -m for `perf record`",
+            _ => "A lower --rate or --stack-size, or a higher `ulimit -l`,",
+        };
         lines.push(format!(
-            "{} of the records were lost, at {}. A lower --rate or --stack-size, or a higher `ulimit -l`, loses fewer.",
+            "{} of the records were lost, at {}. {fix} loses fewer.",
             percent(recording.lost_share(), 1.0),
             spans.join(", "),
         ));
