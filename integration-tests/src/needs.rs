@@ -8,7 +8,7 @@ pub fn skip(lacking: &str) -> bool {
     assert!(std::env::var_os("CI").is_none(), "this test needs {lacking}");
     let thread = std::thread::current();
     // The test harness would swallow `eprintln!`.
-    writeln!(std::io::stderr(), "SKIPPED {}: it needs {lacking}", thread.name().unwrap_or("a test")).unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: it needs {lacking}", thread.name().unwrap_or("a test"));
     false
 }
 

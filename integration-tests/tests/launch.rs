@@ -1,6 +1,7 @@
 //! The command behaves and exits as it does bare.
 
-use forkprof_integration_tests::Lab;
+use forkprof_integration_tests::{Lab, wait_until};
+use nix::sys::signal::Signal;
 
 #[test]
 fn the_status_is_the_commands_and_the_profile_is_still_written() {
@@ -10,4 +11,172 @@ fn the_status_is_the_commands_and_the_profile_is_still_written() {
         assert_eq!(lab.run(&format!("forkprof record -- bash -c './spend 50; {ending}'")).status, status);
         lab.profile().assert_ms(&["main", "work"], 50.0, 0.2);
     }
+}
+
+#[test]
+fn a_command_that_cannot_start_leaves_the_earlier_profile_and_no_spool() {
+    let lab = Lab::new();
+    lab.write("profile.json.gz", "earlier");
+    lab.fails("forkprof record -- ./absent", 127, "./absent");
+    lab.fails("forkprof record -- ./profile.json.gz", 126, "cannot be run");
+    assert_eq!((&*lab.ok("ls").stdout, &*lab.read("profile.json.gz")), ("profile.json.gz\n", "earlier"));
+}
+
+#[test]
+fn the_command_inherits_everything_unchanged() {
+    let lab = Lab::new();
+    lab.write(
+        "observe",
+        "cat; ls /proc/self/fd; grep -E 'Sig(Blk|Ign)|Umask|Cpus_allowed:' /proc/self/status
+         cat /proc/self/limits /proc/self/timerslack_ns; nice; chrt -p $$ | cut -d: -f2; env | grep -v ^_= | sort",
+    );
+    for setting in
+        ["", "trap '' PIPE HUP CHLD XFSZ; ulimit -Sn 200 -Sl 64; umask 027; exec 7</dev/null 2>&-;"]
+    {
+        let observe =
+            |wrapper| lab.ok(&format!("{setting} echo typed | nice -n 3 {wrapper} bash observe")).stdout;
+        assert_eq!(observe("forkprof record --"), observe(""));
+    }
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_runs_as_in_a_shell() {
+    let lab = Lab::new();
+    lab.write("bare", "echo ran");
+    assert_eq!(lab.ok("chmod +x bare; forkprof record -q ./bare --help").stdout, "ran\n");
+}
+
+#[test]
+fn quiet_says_nothing_and_the_summary_goes_to_stderr() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    assert_eq!(lab.ok("forkprof record -q -- ./spend 10").stderr, "");
+    let finished = lab.ok("forkprof record --profile-name trial -- sh -c './spend 50; ./spend 50; :'");
+    assert_eq!(finished.stdout, "");
+    for part in
+        ["trial: ", " wall, ", " CPU, 3 processes", "Program", "work", "has stacks", "Wrote profile.json.gz"]
+    {
+        assert!(finished.stderr.contains(part), "no {part:?} in {}", finished.stderr);
+    }
+}
+
+#[test]
+fn what_is_known_to_fail_fails_before_the_command_runs() {
+    let lab = Lab::new();
+    lab.drop_root();
+    for (flags, status, naming) in [
+        ("-o absent/p.json.gz", 125, "folder does not exist"),
+        ("-o .", 125, "directory"),
+        ("-o /proc/p.json.gz", 125, "--output"),
+        ("--rate 0", 2, "--rate"),
+        ("--rate 1000000", 2, "--rate"),
+        ("--stack-size 1000k", 2, "64k"),
+        ("--iteration-count 0", 2, "--iteration-count"),
+        ("--duration -1", 2, "--duration"),
+        ("--delay -1", 2, "--control"),
+        ("--control fifo:absent", 2, "absent"),
+        ("--control fd:55", 2, "55"),
+        ("--symbol-dir absent", 2, "--symbol-dir"),
+        ("--perf-maps /proc/maps", 125, "--perf-maps"),
+    ] {
+        lab.fails(&format!("forkprof record {flags} -- touch ran"), status, naming);
+        assert_eq!(lab.ok("ls").stdout, "", "{flags}");
+    }
+}
+
+#[test]
+fn a_seccomp_filter_is_named_with_its_fix() {
+    let lab = Lab::new();
+    lab.cc("without_perf_events", "");
+    lab.fails("./without_perf_events forkprof record -- touch ran", 125, "--cap-add PERFMON");
+    lab.fails("./without_perf_events forkprof doctor", 125, "seccomp");
+    assert_eq!(lab.ok("ls").stdout, "without_perf_events\n");
+    assert!(lab.ok("forkprof doctor").stdout.contains("works"));
+}
+
+#[test]
+fn an_ordinary_user_with_no_locked_memory_can_record() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    lab.drop_root();
+    lab.ok("ulimit -l 0; forkprof record -- ./spend 300");
+    lab.profile().assert_ms(&["main", "work"], 300.0, 0.2);
+}
+
+#[test]
+fn the_first_failing_run_ends_the_series() {
+    let lab = Lab::new();
+    let second_fails = "sh -c 'echo >>runs; test $(wc -l <runs) != 2'";
+    for (flag, status, statuses) in [("", 1, vec![0.0, 1.0]), ("--ignore-exit-code", 0, vec![0.0, 1.0, 0.0])]
+    {
+        let finished =
+            lab.run(&format!("rm -f runs; forkprof record --iteration-count 3 {flag} -- {second_fails}"));
+        let profile = lab.profile();
+        let runs = profile.markers_of("Iteration");
+        assert_eq!(runs.iter().map(|run| run.data["status"].as_f64().unwrap()).collect::<Vec<_>>(), statuses);
+        assert_eq!(finished.status, status);
+    }
+}
+
+#[test]
+fn signals_are_passed_on_and_end_the_series() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        let command = "sh -c './spend 100; touch ready; exec sleep 100'";
+        let flags = "--iteration-count 2 --ignore-exit-code";
+        let mut running =
+            lab.start(&format!("exec env --default-signal forkprof record {flags} -- {command}"));
+        wait_until("the command is ready", || std::fs::remove_file(lab.path("ready")).is_ok());
+        running.signal(signal);
+        assert_eq!(running.finish().status, 128 + signal as i32);
+        lab.profile().assert_ms(&["main", "work"], 100.0, 0.2);
+    }
+}
+
+#[test]
+fn a_terminals_ctrl_c_reaches_the_command_once() {
+    let lab = Lab::new();
+    lab.cc("count_interrupts", "");
+    lab.cc("in_terminal", "");
+    let screen = lab.ok("./in_terminal ready forkprof record --save-only -- ./count_interrupts").stdout;
+    assert!(screen.contains("interrupts: 1") && screen.contains("Wrote"), "{screen}");
+}
+
+#[test]
+fn the_viewer_is_served_only_to_a_person_and_the_status_is_kept() {
+    let lab = Lab::new();
+    lab.cc("in_terminal", "");
+    let screen = |setting: &str, flag: &str| {
+        let record = format!("forkprof record --no-open {flag} -- sh -c 'exit 4'");
+        let finished =
+            lab.run(&format!("env -u CI -u WAYLAND_DISPLAY {setting} ./in_terminal from-url {record}"));
+        assert_eq!(finished.status, 4, "{finished:?}");
+        finished.stdout
+    };
+    assert!(screen("DISPLAY=:99", "").contains("from-url"));
+    for (setting, flag) in [("DISPLAY=:99", "--save-only"), ("DISPLAY=", ""), ("DISPLAY=:99 CI=true", "")] {
+        assert!(!screen(setting, flag).contains("from-url"), "{setting} {flag}");
+    }
+}
+
+#[test]
+fn a_daemon_is_left_running_unless_we_are_to_wait() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    lab.ok("mkfifo go; forkprof record -- sh -c '(read line <go; echo alive >go) &' && echo >go && grep alive go");
+    let profile = lab.record("--wait-children -- sh -c '(sleep 0.2; setsid ./spend 100 &) &'");
+    profile.assert_ms(&["main", "work"], 100.0, 0.2);
+}
+
+#[test]
+fn the_profile_can_go_through_a_link_or_into_a_pipe() {
+    let lab = Lab::new();
+    lab.ok(
+        "echo earlier >real; chmod 600 real; ln -s real link; forkprof record -o link -- true; test -L link",
+    );
+    assert_eq!(lab.ok("stat -c %a real").stdout, "600\n");
+    lab.ok("forkprof report real && forkprof record -o /dev/null -- true && test -c /dev/null");
+    lab.ok("forkprof record -o /dev/stdout -- true | cat >piped && forkprof report piped");
+    lab.ok("forkprof record -o plain.json -- true && grep -q preprocessedProfileVersion plain.json");
 }

@@ -60,7 +60,7 @@ impl Drain {
     }
 }
 
-fn copy_ring(
+pub(super) fn copy_ring(
     ring: &mut Ring,
     pool: &Arc<Pool>,
     with_ids: bool,

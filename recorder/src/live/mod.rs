@@ -6,6 +6,8 @@
 //! ```
 
 mod attach;
+#[cfg(feature = "bench")]
+pub mod bench;
 mod control;
 mod drain;
 mod inheritance;

@@ -1,1 +1,274 @@
+//! The tracker, on scripted records. Times are microseconds, and the interval is 1,000 of them.
 
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::event::{Origin, Place, Reason};
+use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample};
+
+const OWN: u32 = 1;
+const PAGE: u64 = 4096;
+
+struct Script {
+    tracker: Tracker,
+    time: u64,
+}
+
+fn task(pid: u32, tid: u32) -> Task {
+    Task { pid: Pid(pid), tid: Tid(tid) }
+}
+
+impl Script {
+    /// Process 10 has been launched, and runs on CPU 0.
+    fn new() -> Self {
+        let options = TrackerOptions {
+            interval_ns: 1000,
+            has_switches: true,
+            own_pid: Some(Pid(OWN)),
+            ..TrackerOptions::default()
+        };
+        let mut script = Self { tracker: Tracker::new(options), time: 1 };
+        script.then(Body::Fork { task: task(10, 10), parent: task(OWN, OWN) }).exec(10, "first");
+        script
+    }
+
+    fn after(&mut self, time: u64) -> &mut Self {
+        self.time += time;
+        self
+    }
+
+    fn then(&mut self, body: Body) -> &mut Self {
+        self.tracker.apply(Record { time: self.time, body });
+        self
+    }
+
+    fn fork(&mut self, pid: u32, tid: u32, parent: u32) -> &mut Self {
+        self.then(Body::Fork { task: task(pid, tid), parent: task(parent, parent) })
+    }
+
+    fn exec(&mut self, pid: u32, name: &str) -> &mut Self {
+        self.then(Body::Exec { task: task(pid, pid), cpu: 0, name: name.into() })
+    }
+
+    fn exit(&mut self, pid: u32, tid: u32) -> &mut Self {
+        self.then(Body::Exit { task: task(pid, tid) })
+    }
+
+    /// With no name, the memory is anonymous.
+    fn map(&mut self, pid: u32, pages: std::ops::Range<u64>, name: Option<&str>) -> &mut Self {
+        let file = name.map(|name| MappedFile::new(name.into(), None));
+        let mapping = Mapping { addresses: pages.start * PAGE..pages.end * PAGE, file_offset: 0, file };
+        self.then(Body::Map { pid: Pid(pid), mapping: Box::new(mapping) })
+    }
+
+    fn tick(&mut self, pid: u32, tid: u32, page: u64) -> &mut Self {
+        let raw = RawSample {
+            task: task(pid, tid),
+            id: None,
+            ip: Some(page * PAGE),
+            period: None,
+            in_kernel: false,
+            callchain: 0..0,
+            register_mask: 0,
+            registers: 0..0,
+            stack: 0..0,
+            stack_is_complete: false,
+        };
+        let buffer = Arc::new(Buffer::default());
+        self.then(Body::Sample(Box::new(Sample {
+            raw,
+            cpu: 0,
+            trigger: Trigger::Tick,
+            weight_ns: 1000,
+            buffer,
+        })))
+    }
+
+    fn finish(self) -> Vec<Event> {
+        self.tracker.finish(self.time)
+    }
+}
+
+/// Where each sample's leaf is: `file+page`, `generated` or `unknown`.
+fn leaves(events: &[Event]) -> Vec<String> {
+    let (mut images, mut frames, mut leaves) = (Vec::new(), Vec::new(), Vec::new());
+    let mut stacks: FxHashMap<Tid, Vec<FrameId>> = FxHashMap::default();
+    for event in events {
+        match event {
+            Event::Image(info) => images.push(String::from_utf8_lossy(&info.path).into_owned()),
+            Event::Frame(Place::Native { image, address }) => {
+                frames.push(format!("{}+{}", images[image.0 as usize], address / PAGE))
+            }
+            Event::Frame(place) => frames.push(format!("{place:?}").to_lowercase()),
+            Event::Sample { tid, stack: change, .. } => {
+                let stack = stacks.entry(*tid).or_default();
+                stack.splice(change.kept as usize.., change.added.iter().copied());
+                leaves.push(frames[stack.last().unwrap().0 as usize].clone());
+            }
+            _ => {}
+        }
+    }
+    leaves
+}
+
+fn lives(events: &[Event]) -> Vec<String> {
+    let describe = |event: &Event| match event {
+        Event::ProcessStarted { pid, name, origin, .. } => Some(format!("{pid} {origin:?} {name}")),
+        Event::ProcessEnded { pid, ending, .. } => Some(format!("{pid} ends by {ending:?}")),
+        _ => None,
+    };
+    events.iter().filter_map(describe).collect()
+}
+
+fn cpu_time(events: &[Event], thread: u32) -> u64 {
+    let of = |event: &Event| {
+        if let Event::ThreadEnded { tid, cpu_ns, .. } = event {
+            (tid.0 == thread).then_some(*cpu_ns)
+        } else {
+            None
+        }
+    };
+    events.iter().filter_map(of).sum()
+}
+
+#[test]
+fn a_fork_keeps_the_mappings_of_its_moment_and_an_exec_drops_them() {
+    let mut script = Script::new();
+    script.map(10, 1..5, Some("a")).fork(11, 11, 10).map(10, 2..3, Some("b"));
+    script.tick(10, 10, 2).tick(10, 10, 3).tick(11, 11, 2).exec(11, "second").tick(11, 11, 2);
+    assert_eq!(leaves(&script.finish()), ["b+0", "a+2", "a+1", "unknown"]);
+}
+
+#[test]
+fn a_process_ends_with_its_last_thread() {
+    let mut script = Script::new();
+    script.map(10, 1..2, Some("a")).fork(10, 11, 10).exit(10, 10).tick(10, 11, 1).exit(10, 11);
+    let events = script.finish();
+    assert_eq!(leaves(&events), ["a+0"]);
+    assert_eq!(lives(&events), ["10 Exec first", "10 ends by Exit"]);
+}
+
+#[test]
+fn a_thread_that_execs_never_exits_under_its_old_id() {
+    let mut script = Script::new();
+    script
+        .map(10, 1..2, Some("a"))
+        .fork(10, 11, 10)
+        .exit(10, 10)
+        .exec(10, "second")
+        .map(10, 1..2, Some("b"))
+        .exit(10, 10);
+    assert_eq!(
+        lives(&script.finish()),
+        ["10 Exec first", "10 ends by Exec", "10 Exec second", "10 ends by Exit"]
+    );
+}
+
+#[test]
+fn an_exec_that_maps_nothing_was_of_a_setuid_program() {
+    let mut script = Script::new();
+    script.exit(10, 10);
+    assert_eq!(lives(&script.finish()), ["10 Exec first", "10 ends by Setuid"]);
+}
+
+#[test]
+fn a_reused_pid_ends_a_process_whose_exit_was_lost() {
+    let mut script = Script::new();
+    script.fork(11, 11, 10).map(11, 1..2, Some("a")).fork(11, 11, 10).tick(11, 11, 1);
+    let events = script.finish();
+    assert_eq!(leaves(&events), ["unknown"]);
+    assert_eq!(lives(&events)[1..4], ["11 Fork first", "11 ends by Exit", "11 Fork first"]);
+}
+
+#[test]
+fn cpu_time_comes_from_switches_and_what_no_tick_covers_is_labelled() {
+    let mut script = Script::new();
+    script.map(10, 1..2, Some("a")).after(1000).tick(10, 10, 1).after(300);
+    script.then(Body::SwitchOut { tid: Tid(10), cpu: 0, preempted: false }).after(50_000);
+    script.then(Body::SwitchIn { tid: Tid(10), cpu: 0 }).after(2700).tick(10, 10, 1).after(400);
+    let events = script.finish();
+    let label = |event: &Event| {
+        if let Event::Unsampled { cpu_ns, reason, .. } = event { Some((*cpu_ns, *reason)) } else { None }
+    };
+    assert_eq!(
+        events.iter().filter_map(label).collect::<Vec<_>>(),
+        [(2000, Reason::Kernel), (400, Reason::NotSampled)]
+    );
+    assert_eq!(cpu_time(&events, 10), 4400);
+}
+
+#[test]
+fn time_while_sampling_is_off_is_left_out_and_mappings_are_not() {
+    let mut script = Script::new();
+    script.after(100).then(Body::Sampling { on: false }).after(9000).map(10, 1..2, Some("a")).tick(10, 10, 1);
+    script.then(Body::Sampling { on: true }).after(1000).tick(10, 10, 1);
+    let events = script.finish();
+    assert_eq!((leaves(&events), cpu_time(&events, 10)), (vec!["a+0".to_owned()], 1100));
+}
+
+#[test]
+fn no_sample_is_named_while_mappings_are_being_lost() {
+    let mut script = Script::new();
+    script.map(10, 1..2, Some("a")).then(Body::Blind).after(1000).tick(10, 10, 1);
+    script.then(Body::CaughtUp { alive: vec![Pid(10)] }).after(1000).tick(10, 10, 1);
+    let events = script.finish();
+    assert_eq!(leaves(&events), ["a+0"]);
+    assert!(
+        events
+            .iter()
+            .any(|event| matches!(event, Event::Unsampled { cpu_ns: 1000, reason: Reason::Lost, .. }))
+    );
+}
+
+#[test]
+fn a_process_that_shows_up_unannounced_is_asked_about() {
+    let mut script = Script::new();
+    script.tick(OWN, OWN, 1).tick(99, 99, 1);
+    assert_eq!(script.tracker.take_strangers(), [Pid(99)]);
+    assert!(
+        script
+            .finish()
+            .iter()
+            .any(|event| matches!(event, Event::ProcessStarted { pid: Pid(99), origin: Origin::Found, .. }))
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn the_module_tables_agree_with_a_map_of_pages(steps in prop::collection::vec((0..8, 10..14u32, 10..14u32, 1..12u64, 1..6u64), 0..60)) {
+        let mut script = Script::new();
+        let mut model = BTreeMap::from([(10, BTreeMap::<u64, String>::new())]);
+        let mut expected = Vec::new();
+        for (number, (kind, pid, other, page, length)) in steps.into_iter().enumerate() {
+            let Some(pages) = model.get_mut(&pid) else { continue };
+            match kind {
+                0 if other != pid => {
+                    script.fork(other, other, pid);
+                    let copy = pages.clone();
+                    model.insert(other, copy);
+                }
+                1 => {
+                    script.exec(pid, "next");
+                    pages.clear();
+                }
+                2 => {
+                    script.map(pid, page..page + length, None);
+                    pages.extend((page..page + length).map(|page| (page, "generated".to_owned())));
+                }
+                3 | 4 => {
+                    script.map(pid, page..page + length, Some(&format!("file{number}")));
+                    pages.extend((0..length).map(|offset| (page + offset, format!("file{number}+{offset}"))));
+                }
+                _ => {
+                    script.tick(pid, pid, page);
+                    expected.push(pages.get(&page).cloned().unwrap_or("unknown".into()));
+                }
+            }
+        }
+        prop_assert_eq!(leaves(&script.finish()), expected);
+    }
+}

@@ -9,7 +9,7 @@ use crate::model::{Marker, MarkerKind, ProcessRun, Profile};
 pub struct Markers {
     process: fx::MarkerTypeHandle,
     /// The fields of a process that only some profiles need, which cost bytes in each of thousands.
-    optional: Vec<fn(&ProcessRun) -> f64>,
+    optional: Vec<Reading>,
     iteration: fx::MarkerTypeHandle,
     region: fx::MarkerTypeHandle,
     compilation: fx::MarkerTypeHandle,
@@ -25,6 +25,7 @@ struct Payload {
     numbers: Vec<f64>,
 }
 
+type Reading = fn(&ProcessRun) -> f64;
 type Field = (&'static str, &'static str, Format);
 
 impl Markers {
@@ -33,7 +34,7 @@ impl Markers {
         let any = |holds: fn(&ProcessRun) -> bool| {
             markers().any(|marker| matches!(&marker.kind, MarkerKind::Process(process) if holds(process)))
         };
-        let optional: [(bool, Field, fn(&ProcessRun) -> f64); 3] = [
+        let optional: [(bool, Field, Reading); 3] = [
             (any(|run| run.count > 1), ("count", "Processes merged here", Format::Integer), |run| {
                 run.count.into()
             }),

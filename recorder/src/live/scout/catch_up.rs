@@ -24,7 +24,7 @@ impl Processes {
     }
 
     /// Tells whether the process is alive.
-    pub(super) fn describe(&mut self, time: u64, pid: Pid) -> bool {
+    pub(in crate::live) fn describe(&mut self, time: u64, pid: Pid) -> bool {
         let Some(Stat { name, parent, .. }) = Stat::of_leader(pid) else { return false };
         let running =
             |tid| Stat::of(Task { pid, tid }).filter(|stat| !stat.has_exited).map(|stat| (tid, stat.name));

@@ -3,6 +3,7 @@
 
 mod bursts;
 mod catch_up;
+mod echoes;
 mod leftovers;
 mod opener;
 mod perf_map;
@@ -25,6 +26,7 @@ use crate::perf::{Ring, Taps};
 use crate::record::{Body, Parsed, Record, entries};
 use crate::time::{self, MILLISECOND};
 use bursts::Bursts;
+use echoes::Echoes;
 pub(crate) use opener::open_mapped;
 pub(super) use processes::Processes;
 
@@ -94,13 +96,13 @@ pub(super) struct Scout {
 impl Scout {
     pub fn run(mut self) {
         let mut bursts = Bursts::new(self.taps.clone());
-        let (mut bytes, mut rest_until) = (Vec::new(), 0);
+        let (mut bytes, mut echoes, mut rest_until) = (Vec::new(), Echoes::default(), 0);
         loop {
             self.wait(rest_until, bursts.next_change().into_iter().chain(self.processes.next_look()).min());
             bursts.advance(&mut self.processes.records);
             // Requests come first, so that the rings are then read to at least the time of a flush.
             let requests: Vec<_> = self.requests.try_iter().collect();
-            if self.read_rings(&mut bytes, &mut bursts) {
+            if self.read_rings(&mut bytes, &mut bursts, &mut echoes) {
                 rest_until = time::now() + REST_NS;
             }
             self.processes.look();
@@ -129,7 +131,7 @@ impl Scout {
     }
 
     /// Tells whether there was anything to read.
-    fn read_rings(&mut self, bytes: &mut Vec<u8>, bursts: &mut Bursts) -> bool {
+    fn read_rings(&mut self, bytes: &mut Vec<u8>, bursts: &mut Bursts, echoes: &mut Echoes) -> bool {
         bytes.clear();
         let mut spans = Vec::new();
         for ring in &mut self.rings {
@@ -139,11 +141,12 @@ impl Scout {
                 spans.push((ring.cpu, start..bytes.len(), free < NEARLY_FULL));
             }
         }
-        let layout = self.taps.plan().layout();
+        let (layout, with_ids) = (self.taps.plan().layout(), self.taps.plan().with_ids);
         let (mut parsed, mut blind_from) = (Vec::new(), None::<u64>);
         for (cpu, span, was_full) in spans {
             let bytes = &bytes[span];
-            parsed.extend(entries(bytes).filter_map(|entry| layout.parse(bytes, entry, cpu)));
+            let all = entries(bytes).filter_map(|entry| layout.parse(bytes, entry, cpu));
+            parsed.extend(all.filter(|(_, parsed)| !(with_ids && echoes.is_echo(cpu, parsed))));
             let last_time = parsed.last().map(|&(time, _)| time).filter(|_| was_full);
             blind_from = blind_from.into_iter().chain(last_time).min();
         }

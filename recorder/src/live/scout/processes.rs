@@ -27,7 +27,7 @@ const JIT_INTERVAL_NS: u64 = 5 * MILLISECOND;
 const JIT_YOUTH_NS: u64 = 200 * MILLISECOND;
 
 pub(in crate::live) struct Processes {
-    pub(super) records: Vec<Record>,
+    pub records: Vec<Record>,
     pub(super) live: FxHashMap<Pid, Process>,
     opener: Opener,
     removes_leftovers: bool,

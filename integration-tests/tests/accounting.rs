@@ -1,0 +1,174 @@
+//! Every CPU millisecond is in the profile, under the right name.
+
+use forkprof_integration_tests::{Lab, Profile, assert_near, has_kernel_access, skip};
+
+/// The profile, and the milliseconds that the kernel charged to the same run.
+fn record_charged(lab: &Lab, script: &str) -> (Profile, f64) {
+    let profile = lab.record(&format!("bash -c '{script}; times >times'"));
+    let ms = |time: &str| {
+        let (minutes, seconds) = time.trim_end_matches('s').split_once('m').unwrap();
+        60e3 * minutes.parse::<f64>().unwrap() + 1e3 * seconds.parse::<f64>().unwrap()
+    };
+    let charged = lab.read("times").split_whitespace().map(ms).sum();
+    lab.ok("rm times");
+    (profile, charged)
+}
+
+fn as_both_users(lab: &Lab, check: impl Fn()) {
+    check();
+    lab.drop_root();
+    check();
+}
+
+#[test]
+fn tasks_shorter_than_the_interval_get_their_time_and_their_stacks() {
+    let lab = Lab::new();
+    lab.cc("tasks", "");
+    as_both_users(&lab, || {
+        for kind in ["fork", "exec", "thread"] {
+            let (profile, charged) = record_charged(&lab, &format!("./tasks {kind} 3000 0.3"));
+            profile.assert_ms(&[], charged, 0.05);
+            profile.assert_ms(&["run", "job"], 3000.0 * 0.31, 0.25);
+            assert!(
+                profile.ms_where(
+                    |stack| stack.program == "tasks" && stack.frames == ["[process start and exit]"]
+                ) > 0.0
+            );
+        }
+    });
+}
+
+#[test]
+fn the_total_is_what_the_kernel_charged() {
+    let lab = Lab::new();
+    lab.cc("switches", "");
+    lab.cc("tasks", "");
+    as_both_users(&lab, || {
+        let pipelines = "for i in {1..200}; do echo $i | sort | wc -l >/dev/null; done";
+        for script in [pipelines, "./switches 50000", "./tasks thread 50 10 together"] {
+            let (profile, charged) = record_charged(&lab, script);
+            profile.assert_ms(&[], charged, 0.05);
+        }
+    });
+}
+
+#[test]
+fn switching_is_not_taken_for_starting_and_exiting() {
+    let lab = Lab::new();
+    lab.cc("switches", "");
+    assert!(lab.record("./switches 50000").ms(&["[process start and exit]"]) < 10.0);
+}
+
+#[test]
+fn a_task_that_was_never_sampled_has_its_time_under_a_label() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    let profile = lab.record("--rate 1 ./spend 100");
+    profile.assert_ms(&["[not sampled]"], 100.0, 0.2);
+    assert_near("its marker", profile.markers_of("Process")[0].data["cpu"].as_f64().unwrap(), 100.0, 0.2);
+}
+
+#[test]
+fn kernel_time_has_frames_for_root_and_a_label_for_others() {
+    let lab = Lab::new();
+    let copy = "dd if=/dev/zero of=/dev/null bs=1M count=5000 status=none";
+    if has_kernel_access() {
+        let profile = lab.record(copy);
+        let in_read = profile
+            .ms_where(|stack| stack.has(&["__libc_start_main", "vfs_read"]) && stack.category == "Kernel");
+        assert!(in_read > 0.7 * profile.ms(&[]), "{}", profile.summary);
+    }
+    lab.drop_root();
+    let (profile, charged) = record_charged(&lab, copy);
+    if profile.json["meta"]["forkprof"]["kernelSampled"] == false
+        || skip("a user who may not sample the kernel")
+    {
+        profile.assert_ms(&["[kernel]"], charged, 0.2);
+        assert!(profile.summary.contains("CAP_PERFMON"), "{}", profile.summary);
+    }
+}
+
+#[test]
+fn each_process_has_its_command_line_unless_arguments_are_left_out() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    let command = r#"env HIDDEN=hush-hush sh -c 'for i in $(seq 50); do ./spend 10 "case $i"; done'"#;
+    let profile = lab.record(command);
+    let has_case = |case: &u32| {
+        profile.markers.iter().any(|marker| marker.data["command"] == format!("./spend 10 'case {case}'"))
+    };
+    assert!((1..=50).filter(has_case).count() >= 49);
+    for marker in profile.markers_of("Process").iter().filter(|marker| marker.program == "spend") {
+        let [cpu, wall] = ["cpu", "wall"].map(|key| marker.data[key].as_f64().unwrap());
+        assert!(
+            cpu > 9.0 && cpu <= wall + 0.01 && (wall - (marker.end_ms - marker.start_ms)).abs() < 0.01,
+            "{marker:?}"
+        );
+    }
+    let profile = lab.record(&format!("--no-args --keep-spool {command}"));
+    for text in [profile.json.to_string(), lab.read("profile.json.gz.spool")] {
+        assert!(text.contains("spend") && !text.contains("case ") && !text.contains("hush"));
+    }
+}
+
+#[test]
+fn a_setuid_exec_is_reported_and_its_time_counted() {
+    if !nix::unistd::geteuid().is_root() && !skip("root, to make a setuid program") {
+        return;
+    }
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    lab.ok("chown 1 spend; chmod u+s spend");
+    lab.drop_root();
+    let profile = lab.record("sh -c './spend 200; :'");
+    assert_eq!(profile.markers_of("Process")[1].data["setuid"], 1.0);
+    assert_near(
+        "unfollowed",
+        profile.ms_where(|stack| stack.program == "spend" && stack.has(&["[not sampled]"])),
+        200.0,
+        0.1,
+    );
+    assert!(profile.summary.contains("1 setuid exec (spend)"), "{}", profile.summary);
+}
+
+#[test]
+fn waiting_counts_only_when_asked_for_and_stays_apart() {
+    let lab = Lab::new();
+    lab.cc("resting", "");
+    assert_eq!(lab.record("./resting").ms(&["[off-cpu]"]), 0.0);
+    if has_kernel_access() {
+        let waited = lab.record("--off-cpu ./resting").ms(&["main", "rest", "[off-cpu]"]);
+        assert!(waited > 295.0, "{waited}");
+    }
+    lab.drop_root();
+    let profile = lab.record("--off-cpu ./resting");
+    let waited = profile.ms_where(|stack| stack.category == "Off-CPU");
+    assert!(waited > 295.0, "{waited}");
+    assert_near(
+        "CPU time",
+        lab.json("report --json")["cpu_ms"].as_f64().unwrap(),
+        profile.ms(&[]) - waited,
+        0.001,
+    );
+}
+
+#[test]
+fn memory_has_a_track_and_its_peak_a_field() {
+    let lab = Lab::new();
+    lab.cc("resting", "");
+    lab.drop_root();
+    let profile = lab.record("--memory ./resting");
+    let changes = profile.json["counters"][0]["samples"]["count"].as_array().unwrap().iter();
+    let levels: Vec<_> = changes
+        .scan(0.0, |level, change| Some(*level + change.as_f64()?).inspect(|now| *level = *now))
+        .collect();
+    let mib = f64::from(1 << 20);
+    assert_near("the track", levels.iter().copied().fold(0.0, f64::max) / mib, 65.0, 0.05);
+    assert_near(
+        "the peak",
+        profile.markers_of("Process")[0].data["peakResident"].as_f64().unwrap() / mib,
+        65.0,
+        0.05,
+    );
+    assert_eq!(levels.last(), Some(&0.0));
+}
