@@ -2,6 +2,7 @@
 
 mod answers;
 mod commands;
+mod comparing;
 mod failure;
 mod recording;
 mod viewer;

@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+mod compare;
 mod completions;
 mod diff;
 mod doctor;
@@ -32,6 +33,8 @@ enum Command {
     Report(report::ReportArgs),
     /// Convert a profile to a flame graph, folded stacks or pprof
     Export(export::ExportArgs),
+    /// Run two commands in turns, and tell whether the second is slower, and where
+    Compare(Box<compare::CompareArgs>),
     /// Tell what got slower between stored profiles, whose iterations are the runs
     Diff(diff::DiffArgs),
     /// Make a profile from a perf.data file, or from the spool of a recording
@@ -53,6 +56,7 @@ impl Cli {
             Command::Load(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Export(args) => args.run(),
+            Command::Compare(args) => args.run(),
             Command::Diff(args) => args.run(),
             Command::Completions(args) => args.run(),
             Command::Man => man::run(),

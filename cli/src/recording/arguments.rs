@@ -18,9 +18,9 @@ const LARGEST_STACK_SIZE: u32 = 64 << 10;
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingArgs {
-    /// Samples for each second of CPU time
-    #[arg(short, long, value_name = "HZ", default_value_t = DEFAULT_RATE, value_parser = value_parser!(u32).range(1..=i64::from(MAX_RATE)))]
-    rate: u32,
+    /// Samples for each second of CPU time [default: 1000]
+    #[arg(short, long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=i64::from(MAX_RATE)))]
+    pub rate: Option<u32>,
 
     /// How much of each stack to copy, such as 16384 or 16k; at most 64k [default: 60k]
     #[arg(long, value_name = "BYTES", value_parser = stack_size)]
@@ -58,7 +58,7 @@ pub struct NamingArgs {
 impl SamplingArgs {
     pub fn options(&self, naming: &NamingArgs) -> live::Options {
         live::Options {
-            rate: self.rate,
+            rate: self.rate.unwrap_or(DEFAULT_RATE),
             stack_size: self.stack_size.unwrap_or(DEFAULT_STACK_SIZE),
             jit: self.jit,
             wait_children: self.wait_children,

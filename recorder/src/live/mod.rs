@@ -209,6 +209,11 @@ impl Drop for Session<'_> {
     }
 }
 
+/// The highest rate that this kernel allows now.
+pub fn max_rate() -> u32 {
+    machine::perf_setting("max_sample_rate").map_or(MAX_RATE, |cap| cap.clamp(1, MAX_RATE.into()) as u32)
+}
+
 fn open_rings(options: &Options) -> Result<(Rings, Plan), Error> {
     let rate = options.rate.clamp(1, MAX_RATE);
     if let Some(cap) = machine::perf_setting("max_sample_rate").filter(|&cap| cap < rate.into()) {

@@ -1,0 +1,119 @@
+//! `forkprof compare`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io, slice};
+
+use anyhow::anyhow;
+use clap::{Args, ValueHint, value_parser};
+use forkprof_converter::model::Profile;
+use forkprof_converter::{file, firefox};
+use forkprof_recorder::live;
+use forkprof_reporter::diff;
+
+use crate::answers::output;
+use crate::answers::verdict::{EXIT_STATUS, VerdictArgs};
+use crate::comparing::{Runner, Side, Stop, rate};
+use crate::failure::{BAD_INPUT, Failure, Outcome};
+use crate::recording::arguments::{NamingArgs, SamplingArgs};
+
+const MOST_RUNS: i64 = 100_000;
+
+#[derive(Args)]
+#[command(
+    after_help = EXIT_STATUS,
+    mut_arg("rate", |rate| rate.help(
+        "Samples for each second of CPU time [default: 1000 to 10000, higher for shorter runs]"
+    ))
+)]
+pub struct CompareArgs {
+    /// The command from before the change, as one argument for `sh -c`
+    #[arg(value_hint = ValueHint::CommandString)]
+    base: OsString,
+
+    /// The command from after the change
+    #[arg(value_hint = ValueHint::CommandString)]
+    new: OsString,
+
+    /// Record each command this many times
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..=MOST_RUNS))]
+    runs: u32,
+
+    /// First run each command this many times, without counting them
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(0..=MOST_RUNS))]
+    warmup: u32,
+
+    /// Keep both profiles, as DIR/base.json.gz and DIR/new.json.gz
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    keep: Option<PathBuf>,
+
+    #[command(flatten)]
+    verdict: VerdictArgs,
+
+    #[command(flatten)]
+    sampling: SamplingArgs,
+
+    #[command(flatten)]
+    naming: NamingArgs,
+}
+
+impl CompareArgs {
+    pub fn run(self) -> Outcome {
+        self.check()?;
+        let mut profiles = match self.record() {
+            Ok(profiles) => profiles,
+            Err(Stop::Failure(failure)) => return Err(Failure { status: BAD_INPUT, ..failure }),
+            Err(Stop::Signal(signal)) => {
+                return Err(Failure {
+                    status: 128 + signal as u8,
+                    error: anyhow!("interrupted; there is no verdict"),
+                });
+            }
+        };
+        for (profile, command) in profiles.iter_mut().zip([&self.base, &self.new]) {
+            profile.meta.name = command.to_string_lossy().into_owned();
+        }
+        let kept = self.for_each_kept(|side, path| firefox::write(path, &profiles[side as usize]));
+        let [base, new] = profiles
+            .each_ref()
+            .map(|profile| diff::Side { name: &profile.meta.name, profiles: slice::from_ref(profile) });
+        // A full disk must not cost the verdict.
+        let status = self.verdict.deliver(base, new)?;
+        kept.map(|()| status)
+    }
+
+    /// Fails now for what would fail after the runs.
+    fn check(&self) -> Result<(), Failure> {
+        for (side, command) in Side::BOTH.into_iter().zip([&self.base, &self.new]) {
+            if command.to_string_lossy().trim().is_empty() {
+                return Err(Failure::bad_input(anyhow!("the {} command is empty", side.name())));
+            }
+        }
+        self.for_each_kept(|_, path| {
+            fs::create_dir_all(file::folder_of(path)).and_then(|()| file::check(path))
+        })?;
+        self.verdict.svg.iter().try_for_each(|svg| output::check_target(svg, []))
+    }
+
+    fn record(&self) -> Result<[Profile; 2], Stop> {
+        let naming = self.naming.options()?;
+        let at = |rate| live::Options {
+            rate: self.sampling.rate.unwrap_or(rate),
+            ..self.sampling.options(&self.naming)
+        };
+        let runner = Runner::new([&self.base, &self.new], self.warmup + self.runs)?;
+        let cap = live::max_rate();
+        let cpu_time = runner.warm_up(self.warmup, at(live::DEFAULT_RATE.min(cap)))?;
+        runner.record(self.runs, at(rate::for_runs_of(cpu_time).min(cap)), naming)
+    }
+
+    fn for_each_kept(&self, act: impl Fn(Side, &Path) -> io::Result<()>) -> Result<(), Failure> {
+        let Some(folder) = &self.keep else { return Ok(()) };
+        Side::BOTH.into_iter().try_for_each(|side| {
+            let path = folder.join(format!("{}.json.gz", side.name()));
+            act(side, &path).map_err(|error| {
+                Failure::bad_input(anyhow!("cannot write {}: {error}; choose another --keep", path.display()))
+            })
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Makes one profile for each side out of one session's events.
+
+use std::collections::HashMap;
+
+use crossbeam_channel::Receiver;
+use forkprof_converter::convert::{self, Converter};
+use forkprof_converter::model::Profile;
+use forkprof_recorder::Pid;
+use forkprof_recorder::event::{Ending, Event, Origin};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Side {
+    Base,
+    New,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Base, Self::New];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Base => "base",
+            Self::New => "new",
+        }
+    }
+}
+
+/// Rounds of one run of each side, in random order. Each side goes first equally often, since the
+/// first may warm a cache for the second.
+pub fn turns(rounds: u32) -> Vec<Side> {
+    let odd_one = usize::from(fastrand::bool());
+    let orders = [[Side::Base, Side::New], [Side::New, Side::Base]];
+    let mut rounds: Vec<_> = orders.into_iter().cycle().skip(odd_one).take(rounds as usize).collect();
+    fastrand::shuffle(&mut rounds);
+    rounds.concat()
+}
+
+/// `turns` holds the side of each run.
+pub fn convert(events: &Receiver<Vec<Event>>, turns: Vec<Side>, options: &convert::Options) -> [Profile; 2] {
+    let mut router = Router { turns: turns.into_iter(), current: Side::Base, processes: HashMap::new() };
+    let mut converters = Side::BOTH.map(|_| Converter::new(options.clone()));
+    for batch in events {
+        let owners: Vec<_> = batch.iter().map(|event| router.owner(event)).collect();
+        for (converter, side) in converters.iter_mut().zip(Side::BOTH) {
+            let own = batch.iter().zip(&owners).filter(|(_, owner)| owner.is_none_or(|owner| owner == side));
+            converter.add(own.map(|(event, _)| event.clone()));
+        }
+    }
+    converters.map(|converter| converter.finish().profile)
+}
+
+struct Router {
+    turns: std::vec::IntoIter<Side>,
+    current: Side,
+    /// A process that outlives its run stays with its side, and so do its children.
+    processes: HashMap<Pid, Side>,
+}
+
+impl Router {
+    /// `None` for what both sides get: images and frames, whose ids count their events, and all
+    /// that is about a task, which a converter passes over unless it has seen the process start.
+    fn owner(&mut self, event: &Event) -> Option<Side> {
+        match event {
+            Event::RunStarted { .. } => {
+                self.current = self.turns.next().unwrap_or(self.current);
+                Some(self.current)
+            }
+            Event::RunEnded { .. } | Event::Lost { .. } | Event::Throttled { .. } => Some(self.current),
+            Event::ProcessStarted { pid, parent, origin, .. } => {
+                let source = if *origin == Origin::Exec { pid } else { parent };
+                let side = self.processes.get(source).copied().unwrap_or(self.current);
+                self.processes.insert(*pid, side);
+                Some(side)
+            }
+            Event::ProcessEnded { pid, ending, .. } if *ending != Ending::Exec => self.processes.remove(pid),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_round_holds_both_sides_and_each_side_leads_half_of_them() {
+        let order = turns(100);
+        assert!(order.chunks(2).all(|round| round[0] != round[1]));
+        assert_eq!(order.chunks(2).filter(|round| round[0] == Side::Base).count(), 50);
+        assert_ne!(order, turns(100));
+    }
+}
