@@ -65,6 +65,8 @@ pub(super) fn parse(Chunk { cpu, buffer, ring_was_full }: Chunk, plan: &Plan, or
                     buffer: buffer.clone(),
                 }))
             }
+            // Asking for mappings of data brings these too, but the side band has already told of them.
+            Parsed::Complete(Body::Fork { .. } | Body::Exit { .. }) => continue,
             Parsed::Complete(body) => body,
             Parsed::Map(_) => continue,
         };
