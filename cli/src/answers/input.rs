@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::{Args, ValueHint};
 use forkprof_converter::firefox;
 use forkprof_converter::model::Profile;
-use forkprof_reporter::{Filter, Selection, plain};
+use forkprof_reporter::{Filter, Selection, hide_interpreter, plain};
 
 use crate::failure::Failure;
 
@@ -27,17 +27,42 @@ pub struct Input {
     /// Show the time that threads were blocked, in place of CPU time
     #[arg(long)]
     off_cpu: bool,
+
+    #[command(flatten)]
+    frames: FrameArgs,
+}
+
+#[derive(Args)]
+pub struct FrameArgs {
+    /// Keep CPython's own frames; otherwise their time is that of the Python function that ran
+    #[arg(long)]
+    interpreter: bool,
+}
+
+impl FrameArgs {
+    pub fn apply(&self, profile: &mut Profile) {
+        if !self.interpreter {
+            hide_interpreter(profile);
+        }
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Profile, Failure> {
+        // The message may quote the file.
+        let mut profile = firefox::read(path)
+            .map_err(|error| Failure::bad_input(anyhow!("{}", plain(&error.to_string()))))?;
+        self.apply(&mut profile);
+        Ok(profile)
+    }
 }
 
 impl Input {
+    pub fn read(&self) -> Result<Profile, Failure> {
+        self.frames.read(&self.file)
+    }
+
     pub fn select<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Failure> {
         let filter =
             Filter { programs: self.program.clone(), region: self.region.clone(), off_cpu: self.off_cpu };
         Selection::new(profile, filter).map_err(Failure::bad_input)
     }
-}
-
-pub fn read(path: &Path) -> Result<Profile, Failure> {
-    // The message may quote the file.
-    firefox::read(path).map_err(|error| Failure::bad_input(anyhow!("{}", plain(&error.to_string()))))
 }

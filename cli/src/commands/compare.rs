@@ -11,6 +11,7 @@ use forkprof_converter::{file, firefox};
 use forkprof_recorder::live;
 use forkprof_reporter::diff;
 
+use crate::answers::input::FrameArgs;
 use crate::answers::output;
 use crate::answers::verdict::{EXIT_STATUS, VerdictArgs};
 use crate::comparing::{Runner, Side, Stop, rate};
@@ -51,6 +52,9 @@ pub struct CompareArgs {
     verdict: VerdictArgs,
 
     #[command(flatten)]
+    frames: FrameArgs,
+
+    #[command(flatten)]
     sampling: SamplingArgs,
 
     #[command(flatten)]
@@ -74,6 +78,7 @@ impl CompareArgs {
             profile.meta.name = command.to_string_lossy().into_owned();
         }
         let kept = self.for_each_kept(|side, path| firefox::write(path, &profiles[side as usize]));
+        profiles.iter_mut().for_each(|profile| self.frames.apply(profile));
         let [base, new] = profiles
             .each_ref()
             .map(|profile| diff::Side { name: &profile.meta.name, profiles: slice::from_ref(profile) });

@@ -9,8 +9,9 @@ use clap::{Args, ValueHint};
 use forkprof_converter::model::Profile;
 use forkprof_reporter::diff::Side;
 
+use crate::answers::input::FrameArgs;
+use crate::answers::output;
 use crate::answers::verdict::{EXIT_STATUS, VerdictArgs};
-use crate::answers::{input, output};
 use crate::failure::{Failure, Outcome};
 
 #[derive(Args)]
@@ -26,6 +27,9 @@ pub struct DiffArgs {
 
     #[command(flatten)]
     verdict: VerdictArgs,
+
+    #[command(flatten)]
+    frames: FrameArgs,
 }
 
 impl DiffArgs {
@@ -35,8 +39,8 @@ impl DiffArgs {
             output::check_target(svg, base.iter().chain(&new).map(PathBuf::as_path))?;
         }
         self.verdict.deliver(
-            Side { name: &self.base.to_string_lossy(), profiles: &read_all(&base)? },
-            Side { name: &self.new.to_string_lossy(), profiles: &read_all(&new)? },
+            Side { name: &self.base.to_string_lossy(), profiles: &read_all(&base, &self.frames)? },
+            Side { name: &self.new.to_string_lossy(), profiles: &read_all(&new, &self.frames)? },
         )
     }
 }
@@ -72,8 +76,8 @@ fn find_profiles(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
-fn read_all(files: &[PathBuf]) -> Result<Vec<Profile>, Failure> {
-    let mut profiles = files.iter().map(|file| input::read(file)).collect::<Result<Vec<_>, _>>()?;
+fn read_all(files: &[PathBuf], frames: &FrameArgs) -> Result<Vec<Profile>, Failure> {
+    let mut profiles = files.iter().map(|file| frames.read(file)).collect::<Result<Vec<_>, _>>()?;
     profiles.sort_by(|a, b| a.meta.start_unix_ms.total_cmp(&b.meta.start_unix_ms));
     // A copy of a recording would pass for more runs that agree with it.
     profiles.dedup();

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use clap::{Args, ValueEnum, ValueHint};
 use forkprof_reporter::export::{write_folded, write_pprof, write_svg};
 
-use crate::answers::input::{self, Input};
+use crate::answers::input::Input;
 use crate::answers::output;
 use crate::failure::{Failure, Outcome};
 
@@ -47,7 +47,7 @@ impl ExportArgs {
             }
             None => {}
         }
-        let profile = input::read(&self.input.file)?;
+        let profile = self.input.read()?;
         let selection = self.input.select(&profile)?;
         let write = |out: &mut dyn Write| match self.format {
             Format::Folded => write_folded(&selection, out),

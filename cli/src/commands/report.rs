@@ -4,7 +4,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use forkprof_reporter::report::{Limit, Report, View};
 
-use crate::answers::input::{self, Input};
+use crate::answers::input::Input;
 use crate::answers::output;
 use crate::failure::{Failure, Outcome};
 
@@ -48,7 +48,7 @@ enum By {
 
 impl ReportArgs {
     pub fn run(self) -> Outcome {
-        let profile = input::read(&self.input.file)?;
+        let profile = self.input.read()?;
         let limit = self.top.map_or(if self.json { Limit::All } else { Limit::Screenful }, Limit::Top);
         let report =
             Report::new(&self.input.select(&profile)?, self.view(), limit).map_err(Failure::bad_input)?;

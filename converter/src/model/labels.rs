@@ -16,3 +16,5 @@ pub const TRUNCATED: &str = "[truncated]";
 pub const GENERATED: &str = "[generated code]";
 /// An address in no known mapping.
 pub const UNKNOWN: &str = "[unknown]";
+/// Starts the name of a Rust test that only libtest's own table names.
+pub const RUST_TEST: &str = "[test] ";

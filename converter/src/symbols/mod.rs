@@ -6,6 +6,7 @@ mod debuginfod;
 mod demangle;
 mod dwarf;
 mod kernel;
+mod libtest;
 mod machine_code;
 mod paged;
 mod plt;
@@ -28,6 +29,7 @@ pub(crate) use demangle::text;
 use demangle::{demangle, is_mangled};
 use dwarf::DebugInfo;
 pub(crate) use kernel::KernelSymbols;
+use libtest::TestTable;
 use plt::{Plt, is_plt};
 use table::SymbolTable;
 
@@ -64,6 +66,7 @@ pub(crate) struct Symbolizer {
     /// The vDSO's unnamed functions, each with the start of the symbol that jumps to it.
     vdso_bodies: Vec<(Range<u64>, u64)>,
     plt: OnceCell<Plt>,
+    tests: OnceCell<TestTable>,
     debug_info: Option<DebugInfo>,
     warnings: Vec<String>,
 }
@@ -90,6 +93,7 @@ impl Symbolizer {
             named: FxHashMap::default(),
             vdso_bodies,
             plt: OnceCell::new(),
+            tests: OnceCell::new(),
             debug_info,
             warnings,
         }
@@ -112,7 +116,7 @@ impl Symbolizer {
         let debug_info = self.debug_info.as_mut().filter(|_| !is_in_plt);
         debug_info
             .and_then(|debug_info| debug_info.resolve(address, symbol.as_deref()))
-            .or_else(|| symbol.map(|symbol| Resolved::named(symbol.addresses.start, symbol.name.clone())))
+            .or_else(|| symbol.map(|symbol| self.without_debug_info(&symbol)))
             .unwrap_or_else(|| {
                 let function = self.image.cfi().function_at(address);
                 Resolved {
@@ -147,6 +151,16 @@ impl Symbolizer {
         let call =
             |call: GoCall<'_>| Call { name: text(call.name), file: call.file.map(text), line: call.line };
         Some(Resolved { function_start, calls: calls.into_iter().map(call).collect() })
+    }
+
+    fn without_debug_info(&self, symbol: &Symbol) -> Resolved {
+        let mut resolved = Resolved::named(symbol.addresses.start, symbol.name.clone());
+        if &*symbol.name == libtest::SHIM {
+            let tests = self.tests.get_or_init(|| TestTable::new(&self.image, &self.table));
+            let test = tests.test_at(&self.image, symbol.addresses.start);
+            resolved.calls.extend(test.map(|name| Call { name, file: None, line: None }));
+        }
+        resolved
     }
 
     fn symbol_at(&mut self, address: u64) -> Option<Rc<Symbol>> {

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use forkprof_converter::model::{Profile, StackIndex};
+use forkprof_converter::model::{Profile, StackIndex, labels};
 
 use super::analysis::{FunctionTimes, Runs, Study};
 use super::matching::Matching;
-use super::runs::{Run, cpu_samples, design, run_of};
+use super::runs::{Run, cpu_samples, design, run_at};
 use crate::text::ms;
 
 pub const POOL_NAME: &str = "[smaller functions]";
@@ -23,6 +23,8 @@ pub struct Measurement {
     pub study: Study,
     /// For each function of the study.
     pub subjects: Vec<Subject>,
+    /// Whether the runs are too brief to tell functions apart. The study then has only the pool.
+    pub is_brief: bool,
 }
 
 #[derive(Default)]
@@ -74,7 +76,9 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
     for (side, recorded) in sides.into_iter().enumerate() {
         for (profile, names) in recorded.iter().zip(&matching.numbers[side]) {
             let mut self_ns = vec![0; profile.stacks.len()];
-            cpu_samples(profile).for_each(|sample| self_ns[sample.stack as usize] += sample.weight_ns);
+            cpu_samples(profile)
+                .filter(|sample| !is_lost(profile, sample.stack))
+                .for_each(|sample| self_ns[sample.stack as usize] += sample.weight_ns);
             profiles.push(Stacks { profile, names, side, self_ns });
         }
     }
@@ -101,9 +105,11 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
         let side = stacks.side;
         let subject = |stack: usize| subject_of_name[host_name(stacks, hosts[stack])];
         for sample in cpu_samples(stacks.profile) {
-            let run = first_run[side] + run_of(runs, sample);
-            functions[subject(sample.stack as usize)].ms[side][run] += ms(sample.weight_ns);
+            let run = first_run[side] + run_at(runs, sample.time_ns);
             cpu_ms[side][run] += ms(sample.weight_ns);
+            if !is_lost(stacks.profile, sample.stack) {
+                functions[subject(sample.stack as usize)].ms[side][run] += ms(sample.weight_ns);
+            }
         }
         for (stack, ms) in stacks.sampled() {
             if hosts[stack] != Some(stack) {
@@ -117,9 +123,43 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
     }
     let wall_ms = runs.each_ref().map(|profiles| profiles.iter().flatten().map(|run| run.wall_ms).collect());
     let calls = calls.into_iter().collect();
-    Measurement {
-        study: Study { design: design(runs), interval_ms, cpu_ms, wall_ms, functions, calls },
-        subjects,
+    let mut study = Study { design: design(runs), interval_ms, cpu_ms, wall_ms, functions, calls };
+    let is_brief = use_clocks_of_brief_runs(&mut study, runs);
+    if is_brief {
+        study.functions = vec![FunctionTimes { ms: study.cpu_ms.clone(), members: 1.0 }];
+        study.calls.clear();
+    }
+    spread_the_rest(&mut study);
+    Measurement { study, subjects, is_brief }
+}
+
+fn is_lost(profile: &Profile, stack: StackIndex) -> bool {
+    &*profile.function(profile.leaf(stack)).name == labels::LOST
+}
+
+/// Tells whether most runs of both sides are brief.
+fn use_clocks_of_brief_runs(study: &mut Study, runs: &[Vec<Vec<Run>>; 2]) -> bool {
+    let mut is_brief = true;
+    for (totals, runs) in study.cpu_ms.iter_mut().zip(runs) {
+        let clocks: Vec<_> = runs.iter().flatten().map(|run| run.brief_cpu_ms).collect();
+        is_brief &= 2 * clocks.iter().flatten().count() > clocks.len();
+        totals.iter_mut().zip(clocks).for_each(|(total, clock)| *total = clock.unwrap_or(*total));
+    }
+    is_brief
+}
+
+/// Makes the functions of each run add up to its total. Lost samples are a fault of the recording,
+/// and must not pass for a function that got slower.
+fn spread_the_rest(study: &mut Study) {
+    for (side, totals) in study.cpu_ms.iter().enumerate() {
+        for (run, &total) in totals.iter().enumerate() {
+            let sampled: f64 = study.functions.iter().map(|function| function.ms[side][run]).sum();
+            if sampled > 0.0 {
+                study.functions.iter_mut().for_each(|function| function.ms[side][run] *= total / sampled);
+            } else {
+                study.functions[POOL].ms[side][run] = total;
+            }
+        }
     }
 }
 

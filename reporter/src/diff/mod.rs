@@ -81,6 +81,7 @@ struct Basis<'a> {
     ambiguous: bool,
     margin_percent: f64,
     is_same: bool,
+    is_brief: bool,
 }
 
 impl<'a> Comparison<'a> {
@@ -90,14 +91,14 @@ impl<'a> Comparison<'a> {
         let sides = [base.profiles, new.profiles];
         let runs = sides.map(|profiles| profiles.iter().map(runs::runs).collect::<Vec<_>>());
         let matching = Matching::of(sides);
-        let measure::Measurement { study, subjects } = measure::measure(sides, &runs, &matching);
+        let measure::Measurement { study, subjects, is_brief } = measure::measure(sides, &runs, &matching);
         let mut finding = study.analyse(fail_above_percent.map(|percent| percent / 100.0));
         let is_same = base.profiles == new.profiles;
         if is_same {
             (finding.verdict, finding.runs_needed) = (Verdict::Unchanged, None);
         }
         let mut rows = Vec::new();
-        for (function, change) in &finding.functions {
+        for (function, change) in finding.functions.iter().filter(|_| !is_brief) {
             rows.extend(rows_of(&subjects[*function], change, &matching.names, finding.cpu.base_ms));
         }
         let mut rows = merge_namesakes(rows);
@@ -128,6 +129,7 @@ impl<'a> Comparison<'a> {
                 ambiguous: finding.ambiguous,
                 margin_percent: finding.margin_percent,
                 is_same,
+                is_brief,
             },
         }
     }

@@ -1,15 +1,20 @@
 //! The runs in a profile, and whether two sides' runs took turns.
 
-use forkprof_converter::model::{MarkerKind, Profile, Sample};
+use forkprof_converter::model::{MarkerKind, Profile, Sample, labels};
 
 use super::analysis::Design;
 use crate::text::ms;
+
+/// The samples of a run that is shorter than this many intervals may stand for the time of other runs.
+const BRIEF_INTERVALS: u64 = 10;
 
 pub struct Run {
     start_ns: u64,
     pub start_unix_ms: f64,
     pub wall_ms: f64,
     pub failed: bool,
+    /// For a run that is too brief for its samples to tell: its CPU time by its processes' clocks.
+    pub brief_cpu_ms: Option<f64>,
 }
 
 /// In order of time. A profile without iterations is one run.
@@ -19,6 +24,7 @@ pub fn runs(profile: &Profile) -> Vec<Run> {
         start_unix_ms: profile.meta.start_unix_ms + ms(start_ns),
         wall_ms: ms(end_ns.saturating_sub(start_ns)),
         failed,
+        brief_cpu_ms: None,
     };
     let markers = profile.threads().flat_map(|thread| &thread.markers);
     let iterations = markers.filter_map(|marker| match marker.kind {
@@ -33,13 +39,32 @@ pub fn runs(profile: &Profile) -> Vec<Run> {
         let times = || samples(profile).map(|sample| sample.time_ns);
         let end_ns = times().max().map_or(0, |last| last + profile.meta.interval_ns);
         runs.push(run(times().min().unwrap_or(0), end_ns, false));
+    } else {
+        clock_brief_runs(profile, &mut runs);
     }
     runs
 }
 
-/// The latest run that began before a sample.
-pub fn run_of(runs: &[Run], sample: &Sample) -> usize {
-    runs.partition_point(|run| run.start_ns <= sample.time_ns).saturating_sub(1)
+fn clock_brief_runs(profile: &Profile, runs: &mut [Run]) {
+    let processes =
+        profile.threads().flat_map(|thread| &thread.markers).filter_map(|marker| match &marker.kind {
+            MarkerKind::Process(process) => Some((marker.start_ns, process.cpu_ns)),
+            _ => None,
+        });
+    let is_overhead =
+        |sample: &&Sample| &*profile.function(profile.leaf(sample.stack)).name == labels::START_AND_EXIT;
+    let overhead = samples(profile).filter(is_overhead).map(|sample| (sample.time_ns, sample.weight_ns));
+    for (time_ns, cpu_ns) in processes.chain(overhead) {
+        let run = &mut runs[run_at(runs, time_ns)];
+        if run.wall_ms < ms(profile.meta.interval_ns.saturating_mul(BRIEF_INTERVALS)) {
+            *run.brief_cpu_ms.get_or_insert(0.0) += ms(cpu_ns);
+        }
+    }
+}
+
+/// The latest run that had begun at a time.
+pub fn run_at(runs: &[Run], time_ns: u64) -> usize {
+    runs.partition_point(|run| run.start_ns <= time_ns).saturating_sub(1)
 }
 
 fn samples(profile: &Profile) -> impl Iterator<Item = &Sample> {

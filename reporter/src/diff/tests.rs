@@ -76,6 +76,35 @@ fn a_slowdown_under_the_limit_regresses_but_passes() {
 }
 
 #[test]
+fn lost_samples_are_no_function() {
+    let whole = [("main;read", 20.0), ("main;plan", 20.0), ("main;emit", 20.0)];
+    assert_eq!(outcome(&whole, &[("[lost samples]", 60.0)]), (false, vec![]));
+}
+
+#[test]
+fn brief_runs_go_by_their_clocks_and_name_no_function() {
+    // One run in five was sampled, and stands for the others.
+    let brief = |cpu_ms: f64, offset: f64| {
+        let mut fixture = Fixture::new();
+        for number in 0..20 {
+            let start = 10.0 * f64::from(number) + offset;
+            let end = start + cpu_ms + 0.01 * f64::from(number % 3);
+            fixture.now = start;
+            fixture.spend("app", "main", if number % 5 == 0 { 5.0 * cpu_ms } else { 0.0 });
+            fixture.process("app", "app", (1, number + 2), (start, end));
+            fixture.mark("app", start, end, MarkerKind::Iteration { number, exit_status: 0 });
+        }
+        fixture.profile
+    };
+    compared(&brief(2.0, 0.0), &brief(2.2, 5.0), |comparison| {
+        assert!(
+            comparison.failed && (comparison.change_percent - 10.0).abs() < 0.2 && comparison.rows.is_empty()
+        );
+        assert!(comparison.to_markdown().contains("too short"));
+    });
+}
+
+#[test]
 fn a_profile_does_not_differ_from_itself() {
     let profile = profile("a", 0, &[]);
     compared(&profile, &profile, |comparison| {

@@ -117,6 +117,12 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
         ));
     }
     match comparison.verdict {
+        _ if comparison.basis.is_brief => {
+            notes.push(
+                "The runs are too short to tell functions apart. Give them more work, or raise --rate."
+                    .to_owned(),
+            );
+        }
         Verdict::Regressed | Verdict::Improved if comparison.rows.is_empty() => {
             notes.push("No single function explains it: the change is spread thinly.".to_owned());
         }

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use forkprof_converter::model::{Profile, Recording};
 
 use super::runs::{Run, cpu_samples};
-use crate::text::{count, plain};
+use crate::text::{count, percent, plain};
+
+/// A smaller share of lost samples only widens the intervals a little.
+const NOTABLE_LOSS: f64 = 0.01;
 
 pub fn of(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2]) -> Vec<String> {
     type Describe = fn(&Profile) -> Option<String>;
@@ -33,10 +36,10 @@ pub fn of(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2]) -> Vec<String> {
             warnings.push(format!("The command failed in {} of the {side}.", count(failed, "run")));
         }
         let recordings = profiles.iter().filter_map(|profile| profile.meta.recording.as_ref());
-        let lost = recordings.fold(0, |lost: u64, recording| lost.saturating_add(recording.lost_samples));
-        if lost > 0 {
-            warnings
-                .push(format!("The {side} lost {}; a lower rate may help.", count(lost as usize, "sample")));
+        let lost = recordings.map(Recording::lost_share).fold(0.0, f64::max);
+        if lost >= NOTABLE_LOSS {
+            let share = percent(lost, 1.0);
+            warnings.push(format!("A recording of the {side} lost {share} of its samples; a lower --rate or --stack-size loses fewer."));
         }
         if profiles.iter().any(|profile| cpu_samples(profile).next().is_none()) {
             warnings.push(format!("A profile of the {side} holds no CPU time."));

@@ -12,6 +12,7 @@ use crate::text::ms;
 /// A program's command lines are shown whole unless one is longer than this.
 const LONG_COMMAND: usize = 60;
 const LONG_ARGUMENT: usize = 40;
+const SOURCE_EXTENSIONS: [&str; 7] = ["c", "cc", "cpp", "cxx", "m", "rs", "f90"];
 
 #[derive(Default)]
 struct Command {
@@ -71,46 +72,70 @@ fn shorten(commands: &[&str]) -> Vec<String> {
         return names;
     }
     let split: Vec<Vec<String>> = commands.iter().map(|command| arguments(command)).collect();
-    let mut users: FxHashMap<&str, usize> = FxHashMap::default();
-    for words in &split {
-        for word in words.iter().map(String::as_str).collect::<FxHashSet<_>>() {
-            *users.entry(word).or_default() += 1;
+    let mut kept: Vec<FxHashSet<&str>> = vec![FxHashSet::default(); commands.len()];
+    let mut groups = vec![Vec::from_iter(0..commands.len())];
+    // Lines that still look alike get the arguments in which they differ, from the most telling kind to any.
+    let kinds: [fn(&str) -> bool; 4] =
+        [is_source, |word| !word.starts_with('-') && !is_scratch(word), |word| !is_scratch(word), |_| true];
+    for is_telling in kinds {
+        let mut alike: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for group in groups {
+            let words = |index: usize| {
+                split[index].iter().skip(1).map(String::as_str).filter(|word| is_telling(word))
+            };
+            let mut users: FxHashMap<&str, usize> = FxHashMap::default();
+            for word in group.iter().flat_map(|&index| words(index).collect::<FxHashSet<_>>()) {
+                *users.entry(word).or_default() += 1;
+            }
+            for &index in &group {
+                kept[index].extend(
+                    words(index).filter(|word| users[word] <= group.len().div_ceil(2) || is_source(word)),
+                );
+                alike.entry(abridge(&split[index], &kept[index])).or_default().push(index);
+            }
+        }
+        groups = Vec::new();
+        for (name, group) in alike {
+            match group[..] {
+                [only] if !kept[only].is_empty() => names[only] = name,
+                _ => groups.push(group),
+            }
         }
     }
-    let mut taken: FxHashSet<String> = FxHashSet::default();
-    let mut open: Vec<usize> = (0..commands.len()).collect();
-    // From terse to full: the arguments that few share, then those that not all share.
-    for (most_users, is_terse) in [(commands.len().div_ceil(2), true), (commands.len() - 1, false)] {
-        let keep = |word: &str| users[word] <= most_users && !(is_terse && is_scratch(word));
-        let tried: Vec<String> = open.iter().map(|&index| abridge(&split[index], keep, is_terse)).collect();
-        let mut uses: FxHashMap<&str, usize> = FxHashMap::default();
-        tried.iter().for_each(|name| *uses.entry(name).or_default() += 1);
-        let mut attempts = tried.iter();
-        open.retain(|&index| {
-            let unique = attempts.next().filter(|&name| uses[&**name] == 1 && taken.insert(name.clone()));
-            unique.map(|name| names[index].clone_from(name)).is_none()
-        });
-    }
+    let mut uses: FxHashMap<String, usize> = FxHashMap::default();
+    names.iter().for_each(|name| *uses.entry(name.clone()).or_default() += 1);
     names
+        .into_iter()
+        .zip(commands)
+        .map(|(name, &whole)| if uses[&name] > 1 { whole.to_owned() } else { name })
+        .collect()
+}
+
+/// Whether an argument is a file that a compiler reads.
+fn is_source(word: &str) -> bool {
+    let extension =
+        word.rsplit_once('.').filter(|_| !word.starts_with('-') && !word.contains(char::is_whitespace));
+    extension.is_some_and(|(stem, extension)| !stem.is_empty() && SOURCE_EXTENSIONS.contains(&extension))
 }
 
 /// Whether an argument differs only because a tool made it up: a temporary file or a hash.
 fn is_scratch(word: &str) -> bool {
     let has_hash = word.split(|c: char| !c.is_ascii_hexdigit()).any(|digits| digits.len() == 16);
-    let is_source = word.ends_with(".rs");
     let name = base_name(word);
     let is_gcc_temporary = word.contains("/tmp/") && name.starts_with("cc") && name.find('.') == Some(8);
-    (has_hash && !is_source) || is_gcc_temporary
+    has_hash || is_gcc_temporary
 }
 
-fn abridge(words: &[String], keep: impl Fn(&str) -> bool, is_terse: bool) -> String {
+fn abridge(words: &[String], kept: &FxHashSet<&str>) -> String {
     let Some((program, arguments)) = words.split_first() else { return String::new() };
-    let mut parts = vec![if is_terse { base_name(program) } else { program }.to_owned()];
+    let mut parts = vec![base_name(program).to_owned()];
+    // gcc repeats a file's name, without its folder.
     let mut shown = FxHashSet::default();
     for word in arguments {
-        if keep(word) && (shown.insert(word) || !is_terse) {
+        if kept.contains(&**word) && !shown.contains(&**word) {
+            shown.extend([&**word, base_name(word)]);
             // A long path keeps its last three parts.
-            let tail = word.rmatch_indices('/').nth(2).filter(|_| is_terse && word.len() > LONG_ARGUMENT);
+            let tail = word.rmatch_indices('/').nth(2).filter(|_| word.len() > LONG_ARGUMENT);
             let is_path = !word.starts_with('-') && !word.contains(' ');
             parts.push(match tail {
                 Some((start, _)) if is_path && start > 0 => format!("…{}", &word[start..]),
@@ -137,6 +162,20 @@ mod tests {
         assert_eq!(
             shorten(&[&cc1("a"), &cc1("b"), &cc1("c")]),
             ["cc1 … a.c …", "cc1 … b.c …", "cc1 … c.c …"]
+        );
+    }
+
+    #[test]
+    fn two_builds_of_one_file_show_where_they_differ() {
+        let rustc = |name, file, kind| format!("/bin/rustc --crate-name {name} {file} {FLAGS} {kind}");
+        let commands = [
+            rustc("a", "a/lib.rs", "--test"),
+            rustc("a", "a/lib.rs", "--emit=link"),
+            rustc("b", "b/lib.rs", "--test"),
+        ];
+        assert_eq!(
+            shorten(&commands.each_ref().map(String::as_str)),
+            ["rustc … a/lib.rs … --test", "rustc … a/lib.rs … --emit=link", "rustc … b/lib.rs …"]
         );
     }
 

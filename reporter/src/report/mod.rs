@@ -112,7 +112,7 @@ impl Report {
             View::Test => {
                 let tests = suites::by_test(selection);
                 outside_ms = Some(ms(tests.outside_ns));
-                notes.extend(tests.note.map(String::from));
+                notes.extend(tests.notes);
                 ("test", ranked(tests.rows))
             }
             View::Tree => ("tree", trees::callees(selection, limit)),

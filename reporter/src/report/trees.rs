@@ -11,6 +11,8 @@ use crate::text::plain;
 
 /// By default a tree shows the nodes that hold at least one part in this many.
 const SCREENFUL_PARTS: u64 = 100;
+const PLUMBING: [&str; 6] = ["std::", "core::", "alloc::", "test::", "fn(", "__rust_"];
+const SHORTEST_FOLDED_CHAIN: usize = 4;
 
 pub fn callees(selection: &Selection, limit: Limit) -> (Vec<Row>, usize) {
     rows(&CallTree::by_program(selection), limit)
@@ -95,7 +97,44 @@ fn rows_with(tree: &CallTree, limit: Limit, self_ns: impl Fn(usize) -> u64) -> (
         depth: Some(depth),
         ..Row::new(tree.nodes[node].name, self_ns(node), totals[node])
     };
-    (tree.walk(&totals, |node| kept[node]).into_iter().map(row).collect(), heaviest.len() - count)
+    let rows = tree.walk(&totals, |node| kept[node]).into_iter().map(row).collect();
+    (if limit == Limit::Screenful { without_plumbing(rows) } else { rows }, heaviest.len() - count)
+}
+
+/// Gives one row to each chain of frames that only pass a call on. Rust has dozens above each thread.
+fn without_plumbing(rows: Vec<Row>) -> Vec<Row> {
+    let is_plumbing = |row: &Row| {
+        let name = row.name.trim_start_matches('<');
+        row.self_ms == 0.0 && PLUMBING.iter().any(|start| name.starts_with(start))
+    };
+    let passes_on =
+        |a: &Row, b: &Row| is_plumbing(a) && is_plumbing(b) && a.total_ms == b.total_ms && b.depth > a.depth;
+    let mut shown = Vec::new();
+    // The new depth of the latest row at each old one.
+    let mut depths: Vec<usize> = Vec::new();
+    for chain in rows.chunk_by(passes_on) {
+        let is_long = chain.len() >= SHORTEST_FOLDED_CHAIN;
+        for (index, row) in chain.iter().enumerate() {
+            depths.truncate(row.depth.unwrap_or(0));
+            let is_folded = is_long && index > 0;
+            depths.push(depths.last().map_or(0, |parent| parent + usize::from(!is_folded)));
+            if !is_folded {
+                let name = if is_long {
+                    format!("… {} frames of Rust's library", chain.len())
+                } else {
+                    row.name.clone()
+                };
+                shown.push(Row {
+                    name,
+                    depth: depths.last().copied(),
+                    self_ms: row.self_ms,
+                    total_ms: row.total_ms,
+                    ..Row::default()
+                });
+            }
+        }
+    }
+    shown
 }
 
 /// The lines that lead to each row. A lone child stands right under its parent, so that only

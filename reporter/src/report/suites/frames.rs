@@ -27,14 +27,16 @@ pub enum Place {
     Unknown,
     /// Below the frame from which a runner calls tests.
     Under(Runner),
-    /// In a Python function that the runner called: the test, unless it is a decorator's wrapper.
+    /// In a function that the runner called, and that has this number: a test, or only its wrapper.
     Perhaps(usize),
     /// In the test with this number.
     In(usize),
+    /// In a closure of that test, on a thread or goroutine of its own.
+    Helping(usize),
 }
 
 /// The tests, and the place of each stack.
-pub fn places(profile: &Profile) -> (Vec<Test<'_>>, Vec<Place>) {
+pub fn places<'a>(profile: &'a Profile) -> (Vec<Test<'a>>, Vec<Place>) {
     let mut tests = Numbering::default();
     let mut places: Vec<Place> = Vec::with_capacity(profile.stacks.len());
     for stack in &profile.stacks {
@@ -45,16 +47,22 @@ pub fn places(profile: &Profile) -> (Vec<Test<'_>>, Vec<Place>) {
     // Threads and goroutines that a test starts have no runner above them, but run its closures.
     let compiled = tests.keys.iter().enumerate().filter(|(_, test)| test.runner != Runner::Python);
     let known: FxHashMap<&str, usize> = compiled.map(|(number, test)| (test.name, number)).collect();
-    let closure_of = |function: &Function| {
-        let owner = go_owner(rust_owner(&function.name));
-        known.get(owner).copied().filter(|_| owner.len() < function.name.len())
+    let closure_of = |function: &'a Function| {
+        let owner =
+            Some(go_owner(rust_owner(&function.name))).filter(|owner| owner.len() < function.name.len())?;
+        // The test itself may only have waited, and so have no sample.
+        let by_name = || {
+            is_go_test(owner, function)
+                .then(|| tests.number(Test { runner: Runner::Go, name: owner, file: None }))
+        };
+        known.get(owner).copied().or_else(by_name)
     };
     let owners: Vec<Option<usize>> = profile.functions.iter().map(closure_of).collect();
     for (index, stack) in profile.stacks.iter().enumerate() {
         if matches!(places[index], Place::Outside | Place::Unknown) {
             let owner = owners[profile.frames[stack.frame as usize].function as usize];
             match (stack.parent.map(|parent| places[parent as usize]), owner) {
-                (Some(Place::In(test)), _) | (_, Some(test)) => places[index] = Place::In(test),
+                (Some(Place::Helping(test)), _) | (_, Some(test)) => places[index] = Place::Helping(test),
                 _ => {}
             }
         }
@@ -80,27 +88,29 @@ fn step<'a>(
     let name = &*function.name;
     let mut test = |runner, name, file| tests.number(Test { runner, name, file });
     let file = function.file.as_deref();
+    let is_test_file = file.is_some_and(|file| base_name(file).contains("test"));
     if let Some(runner) = runner_of(name).filter(|_| !matches!(above, Place::In(_))) {
         return Place::Under(runner);
     }
     match above {
-        Place::Under(Runner::Rust) if !is_rust_runtime(name) && category != Category::Kernel => {
-            Place::In(test(Runner::Rust, rust_owner(name), None))
+        _ if category == Category::Kernel => above,
+        Place::Under(Runner::Rust) => {
+            rust_test(name).map_or(above, |name| Place::In(test(Runner::Rust, name, None)))
+        }
+        Place::Under(Runner::Go) | Place::Perhaps(_) if is_go_test(go_owner(name), function) => {
+            Place::In(test(Runner::Go, go_owner(name), None))
         }
         Place::Under(Runner::Go) if name.starts_with("testing.") || name.starts_with("runtime.") => above,
-        Place::Under(Runner::Go) if name.contains('.') && category != Category::Kernel => {
-            Place::In(test(Runner::Go, go_owner(name), None))
+        Place::Under(Runner::Go) if name.contains('.') => {
+            Place::Perhaps(test(Runner::Go, go_owner(name), None))
         }
         _ if category != Category::Python => above,
         Place::Under(Runner::Python) | Place::Perhaps(_) if is_python_test(name) => {
             Place::In(test(Runner::Python, name, file))
         }
-        Place::Under(Runner::Python) => Place::Perhaps(test(Runner::Python, name, file)),
-        Place::Unknown
-            if is_python_test(name) && file.is_some_and(|file| base_name(file).contains("test")) =>
-        {
-            Place::In(test(Runner::Python, name, file))
-        }
+        // The wrapper of a library's decorator is the same for many tests.
+        Place::Under(Runner::Python) if is_test_file => Place::Perhaps(test(Runner::Python, name, file)),
+        Place::Unknown if is_python_test(name) && is_test_file => Place::In(test(Runner::Python, name, file)),
         _ => above,
     }
 }
@@ -117,9 +127,24 @@ fn runner_of(name: &str) -> Option<Runner> {
     }
 }
 
-fn is_rust_runtime(name: &str) -> bool {
-    !name.contains("::")
-        || ["<", "core::", "std::", "alloc::", "test::"].iter().any(|start| name.starts_with(start))
+/// The test that a frame would be, if libtest had called it.
+pub fn rust_test(name: &str) -> Option<&str> {
+    // With v0 mangling, a shim is named `<a::b::{closure#0} as FnOnce<()>>::call_once`.
+    let shim = name
+        .strip_prefix('<')
+        .and_then(|rest| rest.split_once("::{closure#0} as core::ops::function::FnOnce"));
+    let name = rust_owner(shim.map_or(name, |(test, _)| test));
+    let is_runtime =
+        ["<", "core::", "std::", "alloc::", "test::"].iter().any(|start| name.starts_with(start));
+    (name.starts_with(labels::RUST_TEST) || name.contains("::") && !is_runtime).then_some(name)
+}
+
+/// Methods count too, as the tests of a testify suite are.
+fn is_go_test(name: &str, function: &Function) -> bool {
+    let last = name.rsplit('.').next().unwrap_or(name);
+    function.file.as_deref().is_some_and(|file| file.ends_with("_test.go"))
+        && last != "TestMain"
+        && ["Test", "Benchmark", "Fuzz", "Example"].iter().any(|start| last.starts_with(start))
 }
 
 fn is_python_test(name: &str) -> bool {

@@ -2,23 +2,26 @@
 
 mod frames;
 
-use forkprof_converter::model::{Profile, Sample, ThreadTrack};
+use forkprof_converter::model::{ProcessTrack, Profile, Sample, ThreadTrack, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::frames::{Place, Runner, Test};
 use super::{Row, code};
 use crate::names::{Numbering, arguments, base_name, without_cargo_hash};
 use crate::select::{SelectedThread, Selection};
+use crate::text::{duration, ms};
 
 /// The kernel keeps this many bytes of a thread's name, and libtest names threads for their tests.
 const THREAD_NAME_BYTES: usize = 15;
-const CUT_NAMES: &str = "A name that ends in … is cut: the optimiser left no frame of that test, and tests that begin \
-                         alike share the row. Build with debug info, or run them with nextest.";
+/// A test of fewer samples may have no frame by chance, and no build would change that.
+const NOTABLE_INTERVALS: u64 = 2;
+const CUT_NAMES: &str = "A name that ends in … is cut: only its thread's name is known, and tests that begin alike \
+                         share the row. Build with debug info, or run them with nextest.";
 
 pub struct Tests {
     pub rows: Vec<Row>,
     pub outside_ns: u64,
-    pub note: Option<&'static str>,
+    pub notes: Vec<String>,
 }
 
 pub fn by_test(selection: &Selection) -> Tests {
@@ -26,6 +29,8 @@ pub fn by_test(selection: &Selection) -> Tests {
     let mut finder = Finder::new(selection);
     let mut times: FxHashMap<usize, FxHashMap<&str, u64>> = FxHashMap::default();
     let mut outside_ns = 0;
+    let runs = &selection.family.runs;
+    let (mut has_tests, mut outside_by_run) = (vec![false; runs.len()], vec![0; runs.len()]);
     for thread in &selection.threads {
         for (sample, test) in thread.samples.iter().zip(finder.tests_of(thread)) {
             let function = &*profile.function(profile.leaf(code::charged(profile, sample.stack))).name;
@@ -34,6 +39,10 @@ pub fn by_test(selection: &Selection) -> Tests {
                     *times.entry(test).or_default().entry(function).or_default() += sample.weight_ns
                 }
                 None => outside_ns += sample.weight_ns,
+            }
+            if let Some(run) = selection.family.run_at(thread.track, sample.time_ns) {
+                has_tests[run] |= test.is_some();
+                outside_by_run[run] += if test.is_none() { sample.weight_ns } else { 0 };
             }
         }
     }
@@ -46,8 +55,26 @@ pub fn by_test(selection: &Selection) -> Tests {
         }
     };
     let rows: Vec<Row> = times.into_iter().map(row).collect();
-    let note = rows.iter().any(|row| row.name.ends_with('…')).then_some(CUT_NAMES);
-    Tests { rows, outside_ns, note }
+    let is_cut = |row: &Row| {
+        row.name.ends_with('…')
+            && row.self_ms >= ms(NOTABLE_INTERVALS.saturating_mul(profile.meta.interval_ns))
+    };
+    let mut notes = Vec::from_iter(rows.iter().any(is_cut).then(|| CUT_NAMES.to_owned()));
+    let mut started_ns = 0;
+    for (index, run) in runs.iter().enumerate() {
+        if !has_tests[index] && run.parent.is_some_and(|parent| has_tests[parent]) {
+            has_tests[index] = true;
+            started_ns += outside_by_run[index];
+        }
+    }
+    if started_ns > selection.total_ns() / 100 {
+        notes.push(format!(
+            "{} of the time outside is in programs that the suite started, and the profile does not tell which test did. \
+             --by command lists them.",
+            duration(ms(started_ns))
+        ));
+    }
+    Tests { rows, outside_ns, notes }
 }
 
 /// Gives each sample the number of its test's full name.
@@ -84,16 +111,34 @@ impl<'s, 'a> Finder<'s, 'a> {
         let mut finder =
             Self { selection, names, tests, places, test_of_run, rust_threads: FxHashMap::default() };
         for process in &selection.profile.processes {
-            for thread in process.threads.iter().skip(1) {
-                for sample in &thread.samples {
-                    if finder.is_rust(sample) {
-                        let test = finder.by_stack(&process.name, thread, false, sample);
-                        finder.rust_threads.entry((&process.name, &thread.name)).or_default().extend(test);
-                    }
-                }
-            }
+            let threads = || process.threads.iter().skip(1);
+            let runs_libtest = without_cargo_hash(&process.name) != process.name
+                || threads().flat_map(|thread| &thread.samples).any(|sample| finder.is_rust(sample));
+            threads().filter(|_| runs_libtest).for_each(|thread| finder.learn_thread(process, thread));
         }
         finder
+    }
+
+    /// Notes which tests ran on a thread of a libtest binary, or started it.
+    fn learn_thread(&mut self, process: &'a ProcessTrack, thread: &'a ThreadTrack) {
+        let profile = self.selection.profile;
+        let mut tests = FxHashSet::default();
+        let mut seen = FxHashSet::default();
+        for sample in thread.samples.iter().filter(|sample| seen.insert(sample.stack)) {
+            if self.is_rust(sample) {
+                tests.extend(self.by_stack(&process.name, thread, false, sample));
+            } else {
+                let names = profile.frames_of(sample.stack).map(|frame| &*profile.function(frame).name);
+                let starter = names
+                    .filter_map(frames::rust_test)
+                    .filter(|test| is_thread_of(test, &thread.name))
+                    .last();
+                tests.extend(starter.map(|test| self.rust_name(&process.name, test)));
+            }
+        }
+        if !tests.is_empty() || thread.name.contains("::") {
+            self.rust_threads.entry((&process.name, &thread.name)).or_default().extend(tests);
+        }
     }
 
     fn tests_of(&mut self, selected: &SelectedThread) -> Vec<Option<usize>> {
@@ -141,22 +186,36 @@ impl<'s, 'a> Finder<'s, 'a> {
             Place::In(test) | Place::Perhaps(test) => {
                 let (test, number) = self.tests[test];
                 // Where the test was inlined away, the first frame is only something that it called.
-                let path = test.name.split_once("::").map_or("", |(_, path)| path);
-                let is_its_thread = path.as_bytes().iter().take(THREAD_NAME_BYTES).eq(thread.name.as_bytes());
-                if test.runner != Runner::Rust || is_main || is_its_thread {
-                    return Some(number);
+                match test.runner {
+                    Runner::Rust if is_main || is_thread_of(test.name, &thread.name) => {
+                        Some(self.rust_name(program, test.name))
+                    }
+                    Runner::Rust => Some(self.by_thread_name(program, &thread.name)),
+                    Runner::Go | Runner::Python => Some(number),
                 }
-                Some(self.by_thread_name(program, &thread.name))
             }
+            Place::Helping(test) => Some(self.tests[test].1),
             Place::Under(Runner::Rust) if !is_main => Some(self.by_thread_name(program, &thread.name)),
             _ => None,
         }
+    }
+
+    fn rust_name(&mut self, program: &str, test: &str) -> usize {
+        let in_crate =
+            test.strip_prefix(labels::RUST_TEST).map(|path| format!("{}::{path}", crate_name(program)));
+        self.names.number(in_crate.unwrap_or_else(|| test.to_owned()))
     }
 
     fn by_thread_name(&mut self, program: &str, thread: &str) -> usize {
         let cut = if thread.len() >= THREAD_NAME_BYTES { "…" } else { "" };
         self.names.number(format!("{}::{thread}{cut}", crate_name(program)))
     }
+}
+
+/// libtest names a test's thread for its path, less the crate.
+fn is_thread_of(test: &str, thread: &str) -> bool {
+    let path = test.strip_prefix(labels::RUST_TEST).or_else(|| Some(test.split_once("::")?.1));
+    path.is_some_and(|path| path.as_bytes().iter().take(THREAD_NAME_BYTES).eq(thread.as_bytes()))
 }
 
 /// A sample whose stack does not tell belongs to a test if those on both sides of it do. On a
