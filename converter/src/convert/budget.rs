@@ -47,6 +47,10 @@ impl Ledger {
         self.samples.0 += count;
     }
 
+    pub fn room_for_samples(&self) -> usize {
+        if self.window_ns > 0 { 0 } else { self.budget.samples.saturating_sub(self.samples.0) }
+    }
+
     pub fn count_process_marker(&mut self) {
         self.markers.0 += 1;
     }

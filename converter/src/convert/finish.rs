@@ -22,7 +22,7 @@ impl Converter {
         let mut alive: Vec<_> = self.processes.keys().copied().collect();
         alive.sort_unstable();
         alive.into_iter().for_each(|pid| self.end_process(self.latest_ns, pid, Ending::StillRunning));
-        accounting::settle(&mut self.tracks.all, &self.runs, &self.setup);
+        accounting::settle(&mut self.tracks.all, &self.runs, &self.setup, self.ledger.room_for_samples());
         self.tracks.all.sort_by_key(|track| track.main.start_ns);
         if let Some(first) = self.tracks.all.first_mut() {
             first.main.markers.extend(self.losses.markers());
@@ -89,12 +89,7 @@ impl<'a> Builder<'a> {
         ProcessTrack { name: name.clone(), pid: *tid, start_ns: *start_ns, end_ns: *end_ns, memory, threads }
     }
 
-    fn thread(
-        &mut self,
-        Lane { name, tid, start_ns, end_ns, mut slices, mut markers, .. }: Lane,
-    ) -> ThreadTrack {
-        slices.retain(|slice| slice.weight_ns > 0);
-        slices.sort_by_key(|slice| slice.time_ns);
+    fn thread(&mut self, Lane { name, tid, start_ns, end_ns, slices, mut markers, .. }: Lane) -> ThreadTrack {
         // What one sample loses to rounding goes to the next.
         let mut carry_ns = GRAIN_NS / 2;
         let samples = slices.into_iter().filter_map(|slice| {

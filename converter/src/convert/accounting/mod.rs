@@ -1,6 +1,7 @@
 //! Makes the weights of the samples add up to the CPU time that was measured.
 //! `docs/accounting.md` explains the method.
 
+mod even;
 mod overhead;
 mod runs;
 mod short_tasks;
@@ -47,8 +48,8 @@ pub fn close_thread(lane: &mut Lane, cpu_ns: Option<u64>, early: Option<(u64, u6
     }
 }
 
-/// Gives every slice its final weight.
-pub fn settle(tracks: &mut [Track], runs: &[Run], setup: &Setup) {
+/// Gives every slice its final weight, and puts them in order. Adds at most `room` of them.
+pub fn settle(tracks: &mut [Track], runs: &[Run], setup: &Setup, mut room: usize) {
     let mut programs: FxHashMap<Arc<str>, Vec<&mut Lane>> = FxHashMap::default();
     for track in tracks.iter_mut() {
         programs.entry(track.main.name.clone()).or_default().extend(track.lanes_mut());
@@ -58,6 +59,9 @@ pub fn settle(tracks: &mut [Track], runs: &[Run], setup: &Setup) {
         remove_excess(lanes);
     }
     overhead::settle(tracks, runs);
+    for lane in tracks.iter_mut().flat_map(Track::lanes_mut) {
+        even::even_out(lane, runs, setup.interval_ns, &mut room);
+    }
 }
 
 /// The kernel hands running timers from one task to another, so a tick can stand for time that was

@@ -117,3 +117,15 @@ fn a_recording_that_breaks_off_keeps_its_samples() {
     let profile = script.finish();
     assert_eq!((microseconds(&profile, "make", "work"), process_markers(&profile).count()), (2000, 1));
 }
+
+#[test]
+fn time_without_a_stack_comes_in_samples_of_about_one_interval() {
+    let mut script = Script::new(Options::default());
+    storm(&mut script, 100, 1000, 0);
+    script.after(30 * MS).end(ROOT, 30 * MS, Ending::Exit);
+    let profile = script.finish();
+    let counts = profile
+        .threads()
+        .map(|thread| (thread.samples.len(), thread.samples.is_sorted_by_key(|sample| sample.time_ns)));
+    assert!(matches!(counts.collect::<Vec<_>>()[..], [(30, true), (36..=44, true)]));
+}

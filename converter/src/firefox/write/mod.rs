@@ -21,7 +21,6 @@ use tables::Tables;
 const VISIBLE_TRACKS: usize = 16;
 /// A track with less than this share of the busiest one's time starts hidden.
 const LEAST_VISIBLE_SHARE: u64 = 100;
-const SELECTED_TRACKS: usize = 8;
 const GZIP_LEVEL: u32 = 2;
 
 /// Writes the file whole or not at all; gzipped, unless its name ends in `.json`.
@@ -56,7 +55,7 @@ pub fn write_json(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
             file.set_thread_end_time(thread, timestamp(track.end_ns));
             rows.push(tables.add_samples(&mut file, thread, &track.samples));
             track.markers.iter().for_each(|marker| markers.add(&mut file, thread, marker));
-            tracks.push((cpu_ns(profile, track), thread, (&*process.name, &*track.name)));
+            tracks.push((cpu_ns(profile, track), thread));
         }
     }
     open_on_busiest(&mut file, tracks);
@@ -89,15 +88,14 @@ fn cpu_ns(profile: &Profile, track: &ThreadTrack) -> u64 {
     on_cpu.map(|sample| sample.weight_ns).fold(0, u64::saturating_add)
 }
 
-/// Selects the busiest track together with its namesakes, whose call trees the viewer then adds up.
-fn open_on_busiest(file: &mut fx::Profile, mut tracks: Vec<(u64, fx::ThreadHandle, (&str, &str))>) {
-    tracks.sort_by_key(|&(ns, ..)| std::cmp::Reverse(ns));
-    let Some(&(most_ns, _, busiest)) = tracks.first() else { return };
+/// Only one is selected, since the viewer drops the weights when it adds tracks up.
+fn open_on_busiest(file: &mut fx::Profile, mut tracks: Vec<(u64, fx::ThreadHandle)>) {
+    tracks.sort_by_key(|&(ns, _)| std::cmp::Reverse(ns));
+    let Some(&(most_ns, busiest)) = tracks.first() else { return };
     let visible =
-        || tracks.iter().take(VISIBLE_TRACKS).take_while(|&&(ns, ..)| ns >= most_ns / LEAST_VISIBLE_SHARE);
-    visible().for_each(|&(_, thread, _)| file.add_initial_visible_thread(thread));
-    let namesakes = visible().filter(|&&(.., names)| names == busiest).take(SELECTED_TRACKS);
-    namesakes.for_each(|&(_, thread, _)| file.add_initial_selected_thread(thread));
+        tracks.iter().take(VISIBLE_TRACKS).take_while(|&&(ns, _)| ns >= most_ns / LEAST_VISIBLE_SHARE);
+    visible.for_each(|&(_, thread)| file.add_initial_visible_thread(thread));
+    file.add_initial_selected_thread(busiest);
 }
 
 fn add_memory(file: &mut fx::Profile, handle: fx::ProcessHandle, process: &ProcessTrack) {

@@ -14,9 +14,11 @@ use crate::time;
 const SHORT_LIFE: u64 = 10;
 const BURST: u64 = 2;
 const MEAN_GAP: u64 = 18;
-/// A storm is `STORM_TASKS` short tasks within this long, and lasts until there has been none for as long.
+/// A storm is `STORM_TASKS` short tasks within this long, and lasts until there has been no sign of it for as long.
 const STORM_WINDOW: u64 = 250;
 const STORM_TASKS: usize = 3;
+/// So many births or exits within that window are a storm too: in a crowd, short tasks live long.
+const CROWD_TASKS: usize = 24;
 const REMEMBERED_BIRTHS: usize = 256;
 /// Switching the clock visits every live task; gaps grow so that this takes a small share of the time.
 const GAP_PER_SWITCHING_TIME: u64 = 50;
@@ -26,9 +28,25 @@ pub(super) struct Bursts {
     /// `None` if the ticks are fast enough by themselves.
     interval_ns: Option<u64>,
     births: VecDeque<(Tid, u64)>,
-    short_exits: VecDeque<u64>,
+    short_exits: Recent<STORM_TASKS>,
+    forks: Recent<CROWD_TASKS>,
+    exits: Recent<CROWD_TASKS>,
+    last_sign: u64,
     state: Storm,
     next_change: Option<u64>,
+}
+
+/// The times of the latest `N` events of one kind.
+#[derive(Default)]
+struct Recent<const N: usize>(VecDeque<u64>);
+
+impl<const N: usize> Recent<N> {
+    /// Tells whether all `N` are now within `window`.
+    fn add(&mut self, time: u64, window: u64) -> bool {
+        self.0.truncate(N - 1);
+        self.0.push_front(time);
+        self.0.get(N - 1).is_some_and(|&oldest| time < oldest + window)
+    }
 }
 
 impl Bursts {
@@ -38,7 +56,10 @@ impl Bursts {
             taps,
             interval_ns,
             births: VecDeque::new(),
-            short_exits: VecDeque::new(),
+            short_exits: Recent::default(),
+            forks: Recent::default(),
+            exits: Recent::default(),
+            last_sign: 0,
             state: Storm::Calm,
             next_change: None,
         }
@@ -50,24 +71,24 @@ impl Bursts {
 
     pub fn observe(&mut self, time: u64, body: &Body) {
         let Some(interval) = self.interval_ns else { return };
-        match body {
+        let window = STORM_WINDOW * interval;
+        let is_sign = match body {
             Body::Fork { task, .. } | Body::Exec { task, .. } => {
                 self.births.truncate(REMEMBERED_BIRTHS);
                 self.births.push_front((task.tid, time));
+                matches!(body, Body::Fork { .. }) && self.forks.add(time, window)
             }
             Body::Exit { task } => {
-                let mut recent =
+                let mut young =
                     self.births.iter().take_while(|&&(_, born)| time < born + SHORT_LIFE * interval);
-                if recent.any(|&(tid, _)| tid == task.tid) {
-                    self.short_exits.truncate(STORM_TASKS - 1);
-                    self.short_exits.push_front(time);
-                    let oldest = self.short_exits.get(STORM_TASKS - 1);
-                    if oldest.is_some_and(|&oldest| time < oldest + STORM_WINDOW * interval) {
-                        self.next_change.get_or_insert(time);
-                    }
-                }
+                let was_short = young.any(|&(tid, _)| tid == task.tid);
+                self.exits.add(time, window) | (was_short && self.short_exits.add(time, window))
             }
-            _ => {}
+            _ => false,
+        };
+        if is_sign {
+            self.last_sign = time;
+            self.next_change.get_or_insert(time);
         }
     }
 
@@ -77,7 +98,7 @@ impl Bursts {
         else {
             return;
         };
-        let goes_on = self.short_exits.front().is_some_and(|&last| now < last + STORM_WINDOW * interval);
+        let goes_on = now < self.last_sign + STORM_WINDOW * interval;
         let next = match self.state {
             Storm::InBurst => Storm::BetweenBursts,
             _ if !goes_on || !self.taps.is_sampling() => Storm::Calm,
