@@ -100,6 +100,7 @@ impl Intake {
             self.unreadable_samples += u64::from(entry.kind == sys::PERF_RECORD_SAMPLE);
             return;
         };
+        let has_times = counter.layout.sample_type & u64::from(sys::PERF_SAMPLE_TIME) != 0;
         let body = match parsed {
             Parsed::Map(request) => {
                 let is_monotonic = counter.is_monotonic;
@@ -123,6 +124,8 @@ impl Intake {
             Parsed::Complete(body) if time == 0 => self.describe_running(body),
             Parsed::Complete(body) => Some(body),
         };
+        // Forks and exits have times even where nothing else does, but must keep their place in the file.
+        let time = if has_times { time } else { 0 };
         self.newest = self.newest.max(time);
         body.into_iter().for_each(|body| self.push(time, body));
     }
