@@ -43,7 +43,8 @@ impl AddressSpace {
     }
 
     pub fn is_mapped(&self, address: u64) -> bool {
-        self.mappings.get(address).is_some()
+        // `perf inject --jit` drops the mappings that hold generated code.
+        self.mappings.get(address).is_some() || self.jit.covers(address)
     }
 
     pub fn modules(&self, frames: &mut Frames, output: &mut Output) -> Vec<Module> {
