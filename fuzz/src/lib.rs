@@ -12,12 +12,22 @@ use forkprof_reporter::{Filter, Selection, Terminal, export};
 /// Whatever the events, the profile must be one that can be written and read again.
 pub fn convert(batches: impl Iterator<Item = Vec<Event>>) {
     let mut converter = Converter::new(Options::default());
-    batches.for_each(|events| converter.add(events));
+    batches.for_each(|events| converter.add(events.into_iter().map(without_large_tables)));
     let profile = converter.finish().profile;
     forkprof_reporter::summary(&profile, "", Terminal::default());
     let mut json = Vec::new();
     firefox::write_json(&mut json, &profile).unwrap();
     firefox::read_bytes(&json).unwrap();
+}
+
+/// To read the symbols of the kernel or the C library for each input would leave a few runs a second.
+fn without_large_tables(mut event: Event) -> Event {
+    match &mut event {
+        Event::Start(setup) => setup.boot_id = "another".into(),
+        Event::Image(info) => info.image = info.image.take().filter(|image| image.size() < 200_000),
+        _ => {}
+    }
+    event
 }
 
 /// Makes every report and the plain exports.
