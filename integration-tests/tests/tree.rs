@@ -119,3 +119,16 @@ fn the_profile_needs_no_binary_and_opens_on_the_busiest_track() {
             .any(|stack| stack.frames.ends_with(&["work".into()]) && stack.category == "User")
     );
 }
+
+#[test]
+fn another_namespaces_proc_is_not_taken_for_ours() {
+    if !has_namespaces() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    assert!(lab.ok("unshare -Urpf forkprof record -- ./spend 100").stderr.contains("/proc is not"));
+    let profile = lab.profile();
+    profile.assert_ms(&["main", "work"], 100.0, 0.2);
+    assert_eq!(profile.markers_of("Process")[0].data["command"], "spend");
+}

@@ -142,11 +142,12 @@ pub enum Event {
     RunStarted {
         time: u64,
     },
+    /// `charged_ns` is the user and system time that the kernel charged to the run.
     RunEnded {
         time: u64,
         pid: Pid,
         exit_status: i32,
-        charged: Option<Charged>,
+        charged_ns: Option<u64>,
     },
     /// Something that the profile's reader should know.
     Note(String),
@@ -252,12 +253,4 @@ pub struct Module {
     pub image: ImageId,
     pub addresses: Range<u64>,
     pub file_offset: u64,
-}
-
-/// The user and system time that the kernel charged to a run.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Charged {
-    pub cpu_ns: u64,
-    /// Whether processes that outlived their parents are in it.
-    pub includes_orphans: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,14 +12,26 @@ use crate::record::MapRequest;
 /// A command line is cut after this many bytes.
 const MAX_COMMAND_LINE: u64 = 256 << 10;
 
+/// In a pid namespace that has not mounted its own `/proc`, our pids there are other processes'.
+pub(crate) fn has_our_pids() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string())
+    })
+}
+
+fn path(pid: Pid, file: &str) -> Option<String> {
+    has_our_pids().then(|| format!("/proc/{pid}/{file}"))
+}
+
 pub(crate) fn read(pid: Pid, file: &str) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{pid}/{file}")).ok()
+    fs::read(path(pid, file)?).ok()
 }
 
 /// Empty until exec has set the arguments up, and again once the process exits.
 pub(crate) fn arguments(pid: Pid) -> Option<Vec<String>> {
     let mut bytes = Vec::with_capacity(4096);
-    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_COMMAND_LINE).read_to_end(&mut bytes).ok()?;
+    File::open(path(pid, "cmdline")?).ok()?.take(MAX_COMMAND_LINE).read_to_end(&mut bytes).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     Some(text.split_terminator('\0').map(String::from).collect())
 }

@@ -186,9 +186,9 @@ impl Converter {
                 let time = self.advance(time);
                 self.start_run(time);
             }
-            Event::RunEnded { time, pid, exit_status, charged } => {
+            Event::RunEnded { time, pid, exit_status, charged_ns } => {
                 let time = self.advance(time);
-                self.end_run(time, pid, exit_status, charged);
+                self.end_run(time, pid, exit_status, charged_ns);
             }
             Event::Note(note) => self.note(note),
         }

@@ -21,9 +21,11 @@ pub struct Process {
     pub live_threads: usize,
     pub activity: Activity,
     lineage: Lineage,
+    /// The same for a process and its forks, until one of them execs.
+    program: u64,
     has_arguments: bool,
-    /// Whether it is a fork that has started nothing itself.
-    is_bare_fork: bool,
+    has_children: bool,
+    is_fork: bool,
     peak_resident_kib: u32,
 }
 
@@ -57,7 +59,7 @@ impl Converter {
         self.end_process(time, pid, Ending::Exit);
         let before = self.before_exec.take().filter(|before| before.pid == pid && origin == Origin::Exec);
         let mut source = self.processes.get_mut(&parent).filter(|_| before.is_none());
-        source.iter_mut().for_each(|source| source.is_bare_fork = false);
+        source.iter_mut().for_each(|source| source.has_children = true);
         let forked = source.as_deref().filter(|_| origin == Origin::Fork);
         self.processes_seen += 1;
         let lineage = before.as_ref().map(|before| before.lineage).unwrap_or(Lineage {
@@ -76,23 +78,40 @@ impl Converter {
             activity: before.map(|before| before.activity).unwrap_or_default(),
             lineage,
             has_arguments: forked.is_some_and(|source| source.has_arguments),
-            is_bare_fork: origin == Origin::Fork,
+            program: forked.map_or(self.processes_seen, |source| source.program),
+            has_children: false,
+            is_fork: origin == Origin::Fork,
             peak_resident_kib: 0,
         };
         self.processes.insert(pid, process);
     }
 
     pub(super) fn name_process(&mut self, pid: Pid, name: Arc<str>) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        if !process.has_arguments {
-            process.track.command.0 = name.clone();
-        }
-        process.track.main.name = name;
+        self.with_early_forks(pid, |process| {
+            if !process.has_arguments {
+                process.track.command.0 = name.clone();
+            }
+            process.track.main.name = name.clone();
+        });
     }
 
     pub(super) fn set_arguments(&mut self, pid: Pid, arguments: &[String]) {
-        if let Some(process) = self.processes.get_mut(&pid) {
-            (process.track.command.0, process.has_arguments) = (quote(arguments).into(), true);
+        let command: Arc<str> = quote(arguments).into();
+        self.with_early_forks(pid, |process| {
+            (process.track.command.0, process.has_arguments) = (command.clone(), true)
+        });
+    }
+
+    /// A process can fork before its command line has been read.
+    fn with_early_forks(&mut self, pid: Pid, mut change: impl FnMut(&mut Process)) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let program = Some(process.program).filter(|_| process.has_children && !process.has_arguments);
+        change(process);
+        if let Some(program) = program {
+            self.processes
+                .values_mut()
+                .filter(|fork| fork.program == program && !fork.has_arguments)
+                .for_each(change);
         }
     }
 
@@ -165,7 +184,7 @@ impl Converter {
 
 impl Process {
     fn is_only_a_launch(&self) -> bool {
-        self.is_bare_fork && self.cpu_ns < LAUNCH_CPU_NS && self.track.others.all.is_empty()
+        self.is_fork && !self.has_children && self.cpu_ns < LAUNCH_CPU_NS && self.track.others.all.is_empty()
     }
 
     fn into_track(self, setuid: bool) -> Track {

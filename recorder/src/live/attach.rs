@@ -38,7 +38,7 @@ impl Session<'_> {
             interrupted_by = ending.map(|received| received.signal as i32);
         }
         self.scout.tell(Body::Sampling { on: false });
-        self.scout.tell(Body::RunEnded { pid: root, exit_status: 0, charged: None });
+        self.scout.tell(Body::RunEnded { pid: root, exit_status: 0, charged_ns: None });
         Ok(interrupted_by)
     }
 

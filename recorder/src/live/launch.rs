@@ -13,7 +13,6 @@ use nix::unistd;
 use super::Session;
 use super::inheritance::Inheritance;
 use crate::error::Error;
-use crate::event::Charged;
 use crate::ids::Pid;
 use crate::record::Body;
 use crate::{procfs, runtime};
@@ -39,12 +38,8 @@ impl Session<'_> {
         drop(command);
         let (status, interrupted_by) = self.wait_for(unistd::Pid::from_raw(pid as i32))?;
         let exit_status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
-        let charged = Charged {
-            cpu_ns: charged_to_children() - charged_before,
-            includes_orphans: self.waits_for_orphans,
-        };
-        let charged = (!self.timetable.has_paused).then_some(charged);
-        self.scout.tell(Body::RunEnded { pid: Pid(pid), exit_status, charged });
+        let charged_ns = (!self.timetable.has_paused).then(|| charged_to_children() - charged_before);
+        self.scout.tell(Body::RunEnded { pid: Pid(pid), exit_status, charged_ns });
         Ok(Outcome { exit_status: exit_status as u8, interrupted_by })
     }
 

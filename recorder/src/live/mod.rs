@@ -37,7 +37,7 @@ use crate::ids::Pid;
 use crate::perf::{self, Plan, Rings, Taps};
 use crate::record::Body;
 use crate::tracker::{Content, Tracker, TrackerOptions};
-use crate::{machine, time};
+use crate::{machine, procfs, time};
 use drain::Drain;
 use inheritance::Inheritance;
 use schedule::Timetable;
@@ -125,6 +125,11 @@ impl<'a> Session<'a> {
             scout.tell(Body::Note(format!(
                 "locked memory allowed a stack window of only {kib} KiB; raise `ulimit -l`"
             )));
+        }
+        if !procfs::has_our_pids() {
+            let note =
+                "command lines are missing, since /proc is not that of this pid namespace; mount its own";
+            scout.tell(Body::Note(note.into()));
         }
         let mut session = Self {
             taps: taps.clone(),

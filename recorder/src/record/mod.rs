@@ -12,7 +12,6 @@ pub(crate) use buffer::{Buffer, Pool};
 pub(crate) use parse::{Layout, MapRequest, Parsed, RawSample, entries};
 
 use crate::announce::Announcement;
-use crate::event::Charged;
 use crate::ids::{Pid, Task, Tid};
 use crate::image::Image;
 
@@ -94,7 +93,7 @@ pub(crate) enum Body {
     RunEnded {
         pid: Pid,
         exit_status: i32,
-        charged: Option<Charged>,
+        charged_ns: Option<u64>,
     },
     Note(String),
 }

@@ -151,9 +151,9 @@ impl Tracker {
                 self.timing.storm = storm;
             }
             Body::RunStarted => self.output.push(Event::RunStarted { time }),
-            Body::RunEnded { pid, exit_status, charged } => {
+            Body::RunEnded { pid, exit_status, charged_ns } => {
                 self.end_process(time, pid, Ending::StillRunning);
-                self.output.push(Event::RunEnded { time, pid, exit_status, charged });
+                self.output.push(Event::RunEnded { time, pid, exit_status, charged_ns });
             }
             Body::Note(note) => self.output.push(Event::Note(note)),
         }

@@ -1,7 +1,6 @@
 //! The runs of the command, and what the kernel charged to each.
 
 use forkprof_recorder::Pid;
-use forkprof_recorder::event::Charged;
 
 use crate::convert::{Converter, MAX_NS};
 use crate::model::{Marker, MarkerKind};
@@ -38,15 +37,18 @@ impl Converter {
         time: u64,
         pid: Pid,
         exit_status: i32,
-        charged: Option<Charged>,
+        charged_ns: Option<u64>,
     ) {
         let (root, number) = (std::mem::take(&mut self.roots).remove(&pid), self.runs.len() as u32);
         let (Some(run), Some(root)) = (self.runs.last_mut(), root) else { return };
         let end_ns = time.max(run.start_ns);
         run.end_ns = Some(end_ns);
-        if let Some(charged) = charged {
-            let measured_ns = if charged.includes_orphans { run.parentless_cpu_ns } else { root.cpu_ns };
-            run.unmeasured_ns = charged.cpu_ns.min(MAX_NS).saturating_sub(measured_ns);
+        if let Some(charged_ns) = charged_ns {
+            let beyond_root_ns = charged_ns.min(MAX_NS).saturating_sub(root.cpu_ns);
+            let orphans_ns = run.parentless_cpu_ns.saturating_sub(root.cpu_ns);
+            // Orphans are in the charge only if a reaper within the tree, or the recorder, waited for them.
+            let were_reaped = beyond_root_ns >= orphans_ns / 2;
+            run.unmeasured_ns = beyond_root_ns.saturating_sub(if were_reaped { orphans_ns } else { 0 });
         }
         run.track_for_loss = self.losses.any_since(run.start_ns).then_some(root.track);
         let kind = MarkerKind::Iteration { number, exit_status };

@@ -83,11 +83,17 @@ fn start_and_exit_time_is_shared_by_process_count_within_each_run() {
 }
 
 #[test]
-fn an_orphans_time_is_counted_beside_the_kernels_charge() {
-    let mut script = Script::new(Options::default());
-    script.start(11, ROOT, "sh", Origin::Fork).start(12, 11, "orphan", Origin::Fork).end(11, 0, Ending::Exit);
-    script.after(9 * MS).end(12, 9 * MS, Ending::Exit).end(ROOT, MS, Ending::Exit).end_run(MS + 300_000);
-    assert_eq!(microseconds(&script.finish(), "", ""), 10_300);
+fn an_orphans_time_is_counted_once_whether_or_not_the_kernel_charged_it() {
+    for charged_ns in [MS + 300_000, 10 * MS + 300_000] {
+        let mut script = Script::new(Options::default());
+        script.start(11, ROOT, "sh", Origin::Fork).start(12, 11, "orphan", Origin::Fork).end(
+            11,
+            0,
+            Ending::Exit,
+        );
+        script.after(9 * MS).end(12, 9 * MS, Ending::Exit).end(ROOT, MS, Ending::Exit).end_run(charged_ns);
+        assert_eq!(microseconds(&script.finish(), "", ""), 10_300);
+    }
 }
 
 #[test]

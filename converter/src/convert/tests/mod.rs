@@ -5,9 +5,7 @@ mod budgets;
 mod names;
 mod recycling;
 
-use forkprof_recorder::event::{
-    Charged, Ending, Event, FrameId, Origin, Place, SampleKind, Setup, StackChange,
-};
+use forkprof_recorder::event::{Ending, Event, FrameId, Origin, Place, SampleKind, Setup, StackChange};
 use forkprof_recorder::{Pid, Tid};
 
 use super::{Converter, Options};
@@ -71,8 +69,8 @@ impl Script {
     }
 
     fn end_run(&mut self, charged_ns: u64) -> &mut Self {
-        let charged = Some(Charged { cpu_ns: charged_ns, includes_orphans: false });
-        self.then(Event::RunEnded { time: self.time, pid: Pid(ROOT), exit_status: 0, charged })
+        let charged_ns = Some(charged_ns);
+        self.then(Event::RunEnded { time: self.time, pid: Pid(ROOT), exit_status: 0, charged_ns })
     }
 
     fn frame(&mut self, name: &str) -> FrameId {

@@ -29,6 +29,19 @@ fn a_fork_that_works_before_its_exec_is_a_process_of_its_own() {
     assert_eq!(process_markers(&script.finish()).filter(|run| run.pid == 11).count(), 2);
 }
 
+#[test]
+fn a_command_line_that_is_read_late_reaches_the_forks_but_not_other_programs() {
+    let mut script = Script::new(Options::default());
+    script.start(11, ROOT, "make", Origin::Fork).start(12, 11, "make", Origin::Fork);
+    script.start(13, ROOT, "make", Origin::Fork).end(13, 0, Ending::Exec).start(13, ROOT, "cc", Origin::Exec);
+    script
+        .then(Event::Arguments { pid: Pid(ROOT), arguments: vec!["make".into(), "all".into()] })
+        .tick(ROOT, &["wait"]);
+    let profile = script.finish();
+    let commands: Vec<_> = process_markers(&profile).map(|run| &*run.command).collect();
+    assert_eq!(commands, ["make all", "make all", "make all", "cc"]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

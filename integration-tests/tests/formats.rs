@@ -1,0 +1,62 @@
+//! What a release wrote opens, whole, in every later one. The fixtures are never written again.
+
+use forkprof_integration_tests::{Lab, Profile};
+
+fn rows(lab: &Lab, view: &str) -> Vec<(String, f64)> {
+    let report = lab.json(&format!("report --json {view}"));
+    let row = |row: &serde_json::Value| {
+        (row["name"].as_str().unwrap().to_owned(), row["self_ms"].as_f64().unwrap())
+    };
+    report["rows"].as_array().unwrap().iter().map(row).collect()
+}
+
+fn marker_lines(profile: &Profile) -> Vec<String> {
+    let line = |marker: &forkprof_integration_tests::Marker| {
+        format!("{} {} {}", marker.name, marker.start_ms, marker.data)
+    };
+    profile.markers.iter().map(line).collect()
+}
+
+#[test]
+fn a_profile_of_version_1_opens() {
+    let lab = Lab::new();
+    lab.ok("cp $FIXTURES/formats/profile-1.json.gz profile.json.gz");
+    let stored = lab.profile();
+    let functions = rows(&lab, "");
+    for name in ["compute", "generated_work"] {
+        let ms = stored.ms_where(|stack| stack.frames.last().unwrap() == name);
+        assert!(
+            ms > 10.0 && functions.iter().any(|row| row.0 == name && (row.1 - ms).abs() < 1e-6),
+            "{functions:?}"
+        );
+    }
+    assert_eq!(rows(&lab, "--by region")[0].0, "measured");
+    assert!(rows(&lab, "--by command").iter().any(|row| row.0 == "./sample one 'two words'"));
+    assert!(rows(&lab, "--off-cpu")[0].1 > 20.0);
+}
+
+/// Both fixtures are of one recording. Its binaries are gone, so only its generated code has names.
+#[test]
+fn a_spool_of_version_1_gives_the_profile_that_it_gave_then() {
+    let lab = Lab::new();
+    let summary = lab.ok("forkprof import $FIXTURES/formats/spool-1").stderr;
+    assert!(!summary.contains("cut short"), "{summary}");
+    let (now, then) = (lab.profile(), Profile::read(&Lab::fixture("formats/profile-1.json.gz")));
+    for names in [&[][..], &["generated_work"], &["[off-cpu]"], &["[process start and exit]"]] {
+        assert!(then.ms(names) > 0.0);
+        now.assert_ms(names, then.ms(names), 0.001);
+    }
+    assert_eq!(marker_lines(&now), marker_lines(&then));
+    assert_eq!(now.json["counters"], then.json["counters"]);
+}
+
+#[test]
+fn a_newer_version_is_refused_by_name() {
+    let lab = Lab::new();
+    lab.write("newer.spool", b"forkprofspl\n\x63\0\0\0");
+    lab.fails("forkprof import newer.spool", 2, "newer forkprof");
+    let mut profile = Profile::read(&Lab::fixture("formats/profile-1.json.gz")).json;
+    profile["meta"]["forkprof"]["version"] = 99.into();
+    lab.write("newer.json", profile.to_string());
+    lab.fails("forkprof report newer.json", 2, "upgrade forkprof");
+}
