@@ -29,3 +29,13 @@ pub fn has_kernel_access() -> bool {
 pub fn has_namespaces() -> bool {
     succeeds("unshare -Urpfm mount -t tmpfs none /tmp") || skip("user and mount namespaces")
 }
+
+/// The programs that `variable` lists; if it is not set, `usual` alone, where the path has it.
+pub fn versions(variable: &str, usual: &str) -> Vec<String> {
+    let found = has(&[usual]).then(|| usual.to_owned());
+    let listed = std::env::var(variable).unwrap_or_default();
+    if listed.trim().is_empty() {
+        skip(&format!("{variable}, to try more versions than the path's {usual}"));
+    }
+    found.into_iter().chain(listed.split_whitespace().map(str::to_owned)).collect()
+}

@@ -19,9 +19,16 @@ const OPTIONS: [(&str, &str); 2] = [
         "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit",
     ),
 ];
-/// Variables that `--jit` sets unless the user has. CPython 3.13 prefers the second, which 3.12 ignores.
-const SWITCHES: [(&str, &str); 3] =
-    [("PYTHONPERFSUPPORT", "1"), ("PYTHON_PERF_JIT_SUPPORT", "1"), ("DOTNET_PerfMapEnabled", "3")];
+/// Variables that `--jit` sets unless the user has.
+const SWITCHES: [(&str, &str); 4] = [
+    // Not CPython's jitdump, which it buffers: a fork corrupts it, and a pool's workers never flush theirs.
+    ("PYTHONPERFSUPPORT", "1"),
+    // Only .NET's jitdump names precompiled code. .NET 10 abandons it at its first whole block of stubs.
+    ("DOTNET_PerfMapEnabled", "1"),
+    ("DOTNET_PerfMapStubGranularity", "2"),
+    // A method that is replaced while it runs hides its caller from the chain of frame pointers.
+    ("DOTNET_TC_QuickJitForLoops", "0"),
+];
 
 impl Runtime {
     /// The runtime that lives in the program or library of this file name.
@@ -97,7 +104,7 @@ mod tests {
         let value =
             |name| set.iter().find(|&&(set, _)| set == name).map(|(_, value)| value.to_str().unwrap());
         assert_eq!(value("NODE_OPTIONS"), Some("--perf-basic-prof --interpreted-frames-native-stack mine"));
-        assert_eq!((value("PYTHONPERFSUPPORT"), value("PYTHON_PERF_JIT_SUPPORT")), (None, Some("1")));
+        assert_eq!((value("PYTHONPERFSUPPORT"), value("DOTNET_PerfMapEnabled")), (None, Some("1")));
     }
 
     #[test]

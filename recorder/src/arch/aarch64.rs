@@ -3,7 +3,7 @@
 use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::{FrameAddress, Unwinder as _};
 
-use super::{CallSite, FixedFrame, Pointers, Prologue};
+use super::{CallSite, Doubt, FixedFrame, Pointers, Prologue};
 use crate::image::SharedBytes;
 
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
@@ -43,6 +43,11 @@ pub const AT_ENTRY: FixedFrame = FixedFrame { size: 0, return_address: None, fra
 /// CPython's trampoline keeps a frame pointer here, so it needs no rule of its own.
 pub const PYTHON_TRAMPOLINE: Option<FixedFrame> = None;
 
+/// The link register looks like a return address whether or not it is stale, so it can settle no doubt.
+pub fn doubted_frames(_: Doubt, _is_leaf: bool, _at: Pointers, _top: u64) -> [Option<FixedFrame>; 2] {
+    [None; 2]
+}
+
 pub fn go_frame(sp_delta: u32) -> FixedFrame {
     FixedFrame { size: sp_delta, return_address: (sp_delta > 0).then_some(0), frame_pointer: None }
 }
@@ -61,6 +66,9 @@ fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> {
 pub fn is_return(code: &[u8]) -> bool {
     code.starts_with(&0xd65f_03c0_u32.to_le_bytes())
 }
+
+/// `bti c`, which starts a function that may be called through a pointer.
+pub const LANDING_PAD: &[u8] = &[0x5f, 0x24, 0x03, 0xd5];
 
 /// Whether `code` has `add x29, sp, #n`, of which `mov x29, sp` is a case.
 pub fn sets_frame_pointer(code: &[u8]) -> bool {

@@ -32,8 +32,21 @@ pub(crate) struct FixedFrame {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Prologue {
     KeepsFramePointer,
+    /// It sets up a frame pointer after other work, so perhaps only on some paths.
+    MayKeepFramePointer,
     Fixed(FixedFrame),
     Unclear,
+}
+
+/// Why code with no unwind tables may not have set up its frame pointer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    /// It may be in its prologue, or on a path that needs no frame.
+    Unframed,
+    /// The same, in code that aligns every frame as the ABI asks.
+    UnframedIfUnaligned,
+    /// It may be one of CPython's trampolines.
+    Trampoline,
 }
 
 /// The instruction before an address.

@@ -3,7 +3,7 @@
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 
-use super::{CallSite, FixedFrame, Pointers, Prologue};
+use super::{CallSite, Doubt, FixedFrame, Pointers, Prologue};
 use crate::image::SharedBytes;
 
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
@@ -50,6 +50,17 @@ const fn frame_of(used: u32, frame_pointer: Option<u32>) -> FixedFrame {
     FixedFrame { size: used.saturating_add(8), return_address: Some(used), frame_pointer }
 }
 
+/// The frames that code may have in place of one with a frame pointer. `top` is the word at its stack pointer.
+pub fn doubted_frames(doubt: Doubt, is_leaf: bool, at: Pointers, top: u64) -> [Option<FixedFrame>; 2] {
+    let at_entry = is_leaf.then_some(AT_ENTRY);
+    match doubt {
+        Doubt::Unframed => [at_entry, (is_leaf && top == at.fp).then_some(frame_of(8, Some(0)))],
+        Doubt::UnframedIfUnaligned => [at_entry.filter(|_| at.sp % 16 == 8), None],
+        Doubt::Trampoline if at.sp % 16 == 8 => [at_entry, None],
+        Doubt::Trampoline => [PYTHON_TRAMPOLINE, None],
+    }
+}
+
 pub fn go_frame(sp_delta: u32) -> FixedFrame {
     frame_of(sp_delta, sp_delta.checked_sub(8))
 }
@@ -65,15 +76,22 @@ pub fn is_return(code: &[u8]) -> bool {
     matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
 }
 
+/// `endbr64`, which starts a function that may be called through a pointer.
+pub const LANDING_PAD: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+
 /// Whether `code` sets up a frame pointer anywhere.
 pub fn sets_frame_pointer(code: &[u8]) -> bool {
     [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]].iter().any(|mov| memchr::memmem::find(code, mov).is_some())
 }
 
+/// Room for `endbr64; push %rbp; mov %rsp, %rbp` and an instruction or two among them.
+const EARLY_PROLOGUE_SIZE: usize = 16;
+
 /// Follows the pushes at the start of `executed`, which is a function's code up to the instruction pointer.
 pub fn read_prologue(executed: &[u8]) -> Prologue {
     if sets_frame_pointer(executed) {
-        return Prologue::KeepsFramePointer;
+        let at_once = sets_frame_pointer(&executed[..executed.len().min(EARLY_PROLOGUE_SIZE)]);
+        return if at_once { Prologue::KeepsFramePointer } else { Prologue::MayKeepFramePointer };
     }
     let (mut code, mut used, mut used_at_fp) = (executed, 0u32, None);
     loop {
@@ -165,5 +183,7 @@ mod tests {
         assert_eq!(read_prologue(&code[..6]), Prologue::Fixed(frame_of(16, Some(0))));
         assert_eq!(read_prologue(&code), Prologue::Fixed(frame_of(40, Some(24))));
         assert_eq!(read_prologue(&[0x55, 0x48, 0x89, 0xe5]), Prologue::KeepsFramePointer);
+        let late = [&[0x90; EARLY_PROLOGUE_SIZE][..], &[0x55, 0x48, 0x89, 0xe5]].concat();
+        assert_eq!(read_prologue(&late), Prologue::MayKeepFramePointer);
     }
 }

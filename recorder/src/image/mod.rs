@@ -24,7 +24,7 @@ pub use debug_file::build_id_paths;
 pub use dynamic::{Dynamic, Relocation};
 pub(crate) use elf::build_id_in;
 pub use elf::{Elf, Section, Segment};
-pub use go::{GoCall, GoFrame, GoTable};
+pub use go::{GoCall, GoFrame, GoRole, GoTable};
 pub use storage::{Compressed, Storage};
 
 /// The bytes of one file, and what has been parsed from them. Each part is parsed once, on first use.

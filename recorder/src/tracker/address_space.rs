@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::frames::{Frames, Output};
 use super::jit::Jit;
-use crate::arch::CallSite;
+use crate::arch::{CallSite, Doubt};
 use crate::event::{FrameId, Module};
 use crate::range_map::RangeMap;
 use crate::record::{MappedFile, Mapping};
+use crate::runtime::Runtime;
 use crate::unwind::{Code, Exit, Site, Tables, Workspace};
 
 #[derive(Clone)]
@@ -30,6 +31,7 @@ impl AddressSpace {
 
     pub fn map(&mut self, mapping: Mapping) {
         let origin = mapping.addresses.start.wrapping_sub(mapping.file_offset);
+        self.jit.runtime = self.jit.runtime.or_else(|| runtime_in(mapping.file.as_ref()?));
         Arc::make_mut(&mut self.mappings).insert(mapping.addresses, Backing { origin, file: mapping.file });
     }
 
@@ -53,6 +55,19 @@ impl AddressSpace {
             Some(Module { image, file_offset: addresses.start.wrapping_sub(backing.origin), addresses })
         };
         self.mappings.iter().filter_map(module).collect()
+    }
+}
+
+fn runtime_in(file: &MappedFile) -> Option<Runtime> {
+    Runtime::of_file(file.path.file_name()?)
+}
+
+/// V8's built-in functions have no unwind tables. They jump into one another, and keep no alignment.
+fn v8_exit(exit: Exit) -> Exit {
+    match exit {
+        Exit::Inferred { frame, .. } => Exit::Inferred { frame, entry: None },
+        Exit::Doubtful(_) => Exit::Doubtful(Doubt::Unframed),
+        _ => exit,
     }
 }
 
@@ -83,12 +98,12 @@ impl<'a> Resolver<'a> {
             // A file that could not be had may be one that a runtime generates code into.
             if file.image.is_some() || !jit.covers(address) {
                 self.last = Owner::File(file.id);
-                return Some(self.frames.native(
-                    file,
-                    (pc.wrapping_sub(*origin), is_return),
-                    define,
-                    self.output,
-                ));
+                let mut site =
+                    self.frames.native(file, (pc.wrapping_sub(*origin), is_return), define, self.output);
+                if !is_return && jit.runtime == Some(Runtime::Node) {
+                    site.exit = v8_exit(site.exit);
+                }
+                return Some(site);
             }
         }
         self.last = Owner::Jit(address);
@@ -115,6 +130,12 @@ impl Code for Resolver<'_> {
     fn returns_to_root(&mut self, word: u64) -> Option<bool> {
         let site = self.look_up(word, true, false).filter(|site| site.reached_by != CallSite::NotACall)?;
         Some(site.exit == Exit::Root)
+    }
+
+    fn returns_to_runtime(&mut self, word: u64) -> bool {
+        let file = self.space.mappings.get(word).and_then(|(_, backing)| backing.file.as_deref());
+        file.and_then(runtime_in).is_some()
+            && self.look_up(word, true, false).is_some_and(|site| site.reached_by == CallSite::Indirect)
     }
 
     fn unknown_frame(&mut self) -> FrameId {

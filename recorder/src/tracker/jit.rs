@@ -8,14 +8,17 @@ use std::sync::Arc;
 
 use super::frames::{Output, UNDEFINED};
 use crate::announce::JitCode;
-use crate::arch::{self, CallSite, Prologue};
+use crate::arch::{self, CallSite, Doubt, Prologue};
 use crate::event::{Event, FrameId, Place};
 use crate::image::CallFrameInfo;
 use crate::range_map::RangeMap;
+use crate::runtime::Runtime;
 use crate::unwind::{Exit, Site, Source};
 
 /// CPython's trampolines are a few instructions.
 const MAX_TRAMPOLINE_SIZE: u64 = 32;
+/// This far into a function, its frame may be yet to come.
+const MAX_PROLOGUE_SIZE: u64 = 24;
 
 #[derive(Clone)]
 struct Loaded {
@@ -25,13 +28,15 @@ struct Loaded {
 
 #[derive(Default)]
 pub(super) struct Jit {
+    /// The runtime that the process has loaded, whose habits stand in for unwind records.
+    pub runtime: Option<Runtime>,
     functions: Arc<RangeMap<Loaded>>,
     frames: BTreeMap<u64, FrameId>,
 }
 
 impl Jit {
     pub fn fork(&self) -> Self {
-        Self { functions: self.functions.clone(), frames: BTreeMap::new() }
+        Self { runtime: self.runtime, functions: self.functions.clone(), frames: BTreeMap::new() }
     }
 
     pub fn covers(&self, address: u64) -> bool {
@@ -66,9 +71,18 @@ impl Jit {
             frame
         };
         let frame = if define { *self.frames.entry(address).or_insert_with(new_frame) } else { UNDEFINED };
+        let habit = match self.runtime {
+            Some(Runtime::Python) => Exit::Doubtful(Doubt::Trampoline),
+            // V8 neither aligns nor clears its frames, so a stale return address would pass for a live one.
+            Some(Runtime::Node) => Exit::FramePointer,
+            _ if is_return || loaded.is_some_and(|loaded| loaded.code.name.starts_with("JS:")) => {
+                Exit::FramePointer
+            }
+            _ => Exit::Doubtful(Doubt::UnframedIfUnaligned),
+        };
         let (exit, address) =
-            loaded.map_or((Exit::FramePointer, address), |loaded| loaded.exit(address, is_return));
-        let keeps_frame_pointer = exit == Exit::FramePointer;
+            loaded.and_then(|loaded| loaded.exit(address, is_return)).unwrap_or((habit, address));
+        let keeps_frame_pointer = matches!(exit, Exit::FramePointer | Exit::Doubtful(_));
         Site { frame, address, exit, reached_by: CallSite::Indirect, keeps_frame_pointer }
     }
 
@@ -83,10 +97,10 @@ impl Loaded {
         Event::JitName { frame, since, name: self.code.name.clone(), source }
     }
 
-    /// The way out, and the address as the function's unwind record counts it.
-    fn exit(&self, address: u64, is_return: bool) -> (Exit, u64) {
+    /// The way out, and the address as the function's unwind record counts it, where the function tells.
+    fn exit(&self, address: u64, is_return: bool) -> Option<(Exit, u64)> {
         let (code, offset) = (&self.code, address - self.start);
-        let inferred = |frame| (Exit::Inferred { frame, entry: None }, address);
+        let inferred = |frame| Some((Exit::Inferred { frame, entry: None }, address));
         if let Some(frame) = arch::PYTHON_TRAMPOLINE
             && is_return
             && code.size <= MAX_TRAMPOLINE_SIZE
@@ -98,7 +112,7 @@ impl Loaded {
             && let Some(address) = unwind.first_address().and_then(|first| first.checked_add(offset))
             && unwind.function_at(address).is_some()
         {
-            return (Exit::AllRegisters(Source::Jit), address);
+            return Some((Exit::AllRegisters(Source::Jit), address));
         }
         let executed = match &code.frameless_prologue {
             _ if offset == 0 => Some(&[][..]),
@@ -107,7 +121,10 @@ impl Loaded {
         };
         match executed.map(arch::read_prologue) {
             Some(Prologue::Fixed(frame)) => inferred(frame),
-            _ => (Exit::FramePointer, address),
+            _ if !is_return && offset <= MAX_PROLOGUE_SIZE && !code.name.starts_with("py::") => {
+                Some((Exit::Doubtful(Doubt::Unframed), address))
+            }
+            _ => None,
         }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) use planner::{Planner, Workspace};
 pub(crate) use site::{Exit, Site, Source};
 pub(crate) use state::{Registers, Stack};
 
-use crate::arch::{self, CallSite, Pointers};
+use crate::arch::{self, CallSite, Doubt, Pointers};
 use crate::cursor::words;
 use crate::event::FrameId;
 use crate::image::CallFrameInfo;
@@ -26,6 +26,8 @@ pub(crate) trait Code {
     fn tables(&mut self) -> Option<(Tables<'_>, &mut Workspace)>;
     /// Whether `word` looks like a return address, and if so whether into a function with no caller.
     fn returns_to_root(&mut self, word: u64) -> Option<bool>;
+    /// Whether `word` is the return address of an interpreter's call through a pointer.
+    fn returns_to_runtime(&mut self, word: u64) -> bool;
     /// The frame that stands for code of which nothing is known.
     fn unknown_frame(&mut self) -> FrameId;
 }
@@ -105,6 +107,8 @@ impl<C: Code> Walk<'_, C> {
                 Exit::Clone if registers.get(arch::SYSCALL_RESULT) == Some(0) => return End::Root,
                 Exit::OtherStack if here.fp == 0 => return End::Root,
                 Exit::Opaque => None,
+                // Its frame pointer is its caller's, and only the chain can mark the gap.
+                Exit::OtherStack if !site.keeps_frame_pointer => None,
                 Exit::Signal => {
                     let Some(interrupted) = Registers::from_signal_context(here.sp, stack) else { break };
                     (registers, is_return) = (interrupted, false);
@@ -144,12 +148,17 @@ impl<C: Code> Walk<'_, C> {
                     proof = Proof::AnyCall;
                     stack.leave_by_frame_pointer(here)
                 }
+                Exit::Doubtful(doubt) => {
+                    proof = Proof::AnyCall;
+                    self.leave_unframed(doubt, !was_return, here, stack)
+                        .or_else(|| stack.leave_by_frame_pointer(here))
+                }
             };
             match caller.filter(|&caller| makes_progress(here, caller, was_return)) {
                 Some(caller) => registers.move_to(caller),
                 None => {
-                    return match chain_position(sampled, stack, here.fp).filter(|_| site.keeps_frame_pointer)
-                    {
+                    let is_on_chain = site.keeps_frame_pointer || site.exit == Exit::OtherStack;
+                    return match is_on_chain.then(|| chain_position(sampled, stack, here.fp)).flatten() {
                         Some(position) if self.chain.len() > 8 * position => {
                             self.continue_chain(site, position)
                         }
@@ -188,6 +197,22 @@ impl<C: Code> Walk<'_, C> {
             Tables::Jit(info) => info,
         };
         dwarf::leave_on_stack(&info.row_at(site.address, &mut workspace.context)?, registers, stack)
+    }
+
+    fn leave_unframed(
+        &mut self,
+        doubt: Doubt,
+        is_leaf: bool,
+        here: Pointers,
+        stack: &Stack<'_>,
+    ) -> Option<Pointers> {
+        let frames = arch::doubted_frames(doubt, is_leaf, here, stack.read(here.sp)?).into_iter().flatten();
+        frames.filter_map(|frame| stack.leave_fixed_frame(frame, here)).find(|caller| {
+            match doubt == Doubt::Trampoline && !is_leaf {
+                true => self.code.returns_to_runtime(caller.pc),
+                false => self.code.returns_to_root(caller.pc).is_some(),
+            }
+        })
     }
 
     fn proves(&mut self, site: &Site, pc: u64, proof: Proof) -> bool {

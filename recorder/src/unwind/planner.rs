@@ -11,14 +11,16 @@ use object::{LittleEndian as LE, elf};
 use super::dwarf;
 use super::site::{Exit, Site, Source};
 use super::tables::{RuleCaches, Table};
-use crate::arch::{self, CallSite, Prologue};
+use crate::arch::{self, CallSite, Doubt, Prologue};
 use crate::event::FrameId;
-use crate::image::{CallFrameInfo, Elf, Image};
+use crate::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image};
 
 /// How much code is read on each side of an address.
 const NEAR: u64 = 16;
 /// How far a function's start is sought, or its prologue read.
 const FAR: u64 = 4096;
+/// The C runtime's functions, which have no unwind entries, are shorter than this.
+const CRT_FUNCTION_SIZE: u64 = 64;
 /// The code at a program's entry point is shorter than this.
 const ENTRY_CODE_SIZE: u64 = 96;
 
@@ -93,18 +95,12 @@ impl Planner {
                 ..site
             };
         }
-        if let Some(go) = self.image.go_table().and_then(|table| table.frame_at(address)) {
-            site.keeps_frame_pointer = go.sp_delta > 0 || go.switches_stack;
-            site.exit = if go.is_root {
-                // A goroutine's first return address is planted, too.
-                site.reached_by = CallSite::Indirect;
-                Exit::Root
-            } else if go.switches_stack {
-                Exit::OtherStack
-            } else {
-                Exit::Fixed { frame: arch::go_frame(go.sp_delta), resumes: go.is_injected }
-            };
-            return site;
+        if let Some(table) = self.image.go_table() {
+            let placeholder = table.frame_at(pc).filter(|go| go.role == GoRole::Placeholder);
+            site.address = placeholder.map_or(address, |_| pc);
+            if let Some(go) = placeholder.or_else(|| table.frame_at(address)) {
+                return go_site(go, is_return, site);
+            }
         }
         for source in [Source::EhFrame, Source::DebugFrame] {
             let Some((info, table)) = self.table(source) else { continue };
@@ -122,7 +118,7 @@ impl Planner {
             return site;
         }
         site.exit = self.exit_without_tables(elf, pc, is_return, (&before, &after));
-        site.keeps_frame_pointer = site.exit == Exit::FramePointer;
+        site.keeps_frame_pointer = matches!(site.exit, Exit::FramePointer | Exit::Doubtful(_));
         site
     }
 
@@ -160,13 +156,14 @@ impl Planner {
         if !is_return && memchr::memmem::find(before, arch::SYSCALL).is_some() && in_short_gap() {
             return Exit::Clone;
         }
-        let Some(start) = self.function_start(address) else {
+        let Some(start) = self.function_start(address).or_else(|| self.unnamed_start(elf, address)) else {
             // With no symbols, only the habit of the code before it can tell.
             let keeps_them = arch::sets_frame_pointer(&self.code_between(elf, self.gap_start(pc), pc));
             return if keeps_them { Exit::FramePointer } else { Exit::Opaque };
         };
         match arch::read_prologue(&self.code_between(elf, start, pc.min(start.saturating_add(FAR)))) {
-            Prologue::KeepsFramePointer => Exit::FramePointer,
+            Prologue::MayKeepFramePointer if !is_return => Exit::Doubtful(Doubt::UnframedIfUnaligned),
+            Prologue::KeepsFramePointer | Prologue::MayKeepFramePointer => Exit::FramePointer,
             Prologue::Fixed(frame) if is_return && frame.return_address.is_none() => Exit::Opaque,
             Prologue::Fixed(frame) => Exit::Inferred { frame, entry: u32::try_from(address - start).ok() },
             Prologue::Unclear => Exit::Opaque,
@@ -185,8 +182,21 @@ impl Planner {
         elf.entry != 0
             && address.wrapping_sub(elf.entry) < ENTRY_CODE_SIZE
             && function(address).is_none()
+            && function(elf.entry).is_none()
             && start().is_none_or(|start| start <= elf.entry)
             && is_program()
+    }
+
+    /// Where a function of the C runtime starts, in a stripped file. They run in every process.
+    fn unnamed_start(&self, elf: &Elf, address: u64) -> Option<u64> {
+        let section = elf.code_section_at(address)?;
+        if section.name == b".init" || section.name == b".fini" {
+            return Some(section.address);
+        }
+        let end = address.checked_add(arch::LANDING_PAD.len() as u64)?;
+        let code = self.code_between(elf, address.saturating_sub(CRT_FUNCTION_SIZE), end);
+        let start = end - (code.len() - memchr::memmem::rfind(&code, arch::LANDING_PAD)?) as u64;
+        self.image.cfi().function_at(start).is_none().then_some(start)
     }
 
     /// A point shortly before `pc` after which no function has an unwind entry.
@@ -204,11 +214,13 @@ impl Planner {
             let symbols: &[elf::Sym64<LE>] = object::pod::slice_from_all_bytes(&table).unwrap_or_default();
             let mut functions: Vec<_> = symbols
                 .iter()
-                .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_size.get(LE) != 0)
+                .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_value.get(LE) != 0)
                 .map(|symbol| (symbol.st_value.get(LE), symbol.st_size.get(LE)))
-                .map(|(start, size)| start..start.saturating_add(size))
+                .map(|(start, size)| {
+                    start..start.saturating_add(if size == 0 { CRT_FUNCTION_SIZE } else { size })
+                })
                 .collect();
-            functions.sort_unstable_by_key(|function| function.start);
+            functions.sort_unstable_by_key(|function| (function.start, function.end));
             functions
         });
         let function =
@@ -233,6 +245,25 @@ impl Planner {
         let start = start.max(section_start);
         self.image.read_at_address(start, end.saturating_sub(start)).unwrap_or_default()
     }
+}
+
+fn go_site(GoFrame { sp_delta, role }: GoFrame, is_return: bool, site: Site) -> Site {
+    let frame = arch::go_frame(sp_delta);
+    let exit = match role {
+        GoRole::Root => Exit::Root,
+        // Before its first call, it may not have switched yet.
+        GoRole::LeavesGoroutine | GoRole::SwitchesStack if !is_return && sp_delta == 0 => {
+            Exit::Inferred { frame, entry: None }
+        }
+        GoRole::LeavesGoroutine => Exit::Root,
+        GoRole::SwitchesStack => Exit::OtherStack,
+        GoRole::Ordinary | GoRole::Placeholder | GoRole::Injected => {
+            Exit::Fixed { frame, resumes: role == GoRole::Injected }
+        }
+    };
+    let is_planted = matches!(role, GoRole::Root | GoRole::Placeholder);
+    let reached_by = if is_planted { CallSite::Indirect } else { site.reached_by };
+    Site { exit, reached_by, keeps_frame_pointer: sp_delta > 0, ..site }
 }
 
 fn is_plt(section_name: &[u8]) -> bool {

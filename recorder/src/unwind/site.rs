@@ -1,6 +1,6 @@
 //! What the unwinder knows about one address of code.
 
-use crate::arch::{CallSite, FixedFrame};
+use crate::arch::{CallSite, Doubt, FixedFrame};
 use crate::event::FrameId;
 
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +39,8 @@ pub(crate) enum Exit {
     /// After `clone`, the parent returns and the child has no caller.
     Clone,
     FramePointer,
+    /// By the frame pointer, unless a return address lies where it would without one.
+    Doubtful(Doubt),
     /// By the frame pointer, onto another stack; with none, the stack ends here.
     OtherStack,
     /// There is no way to know.

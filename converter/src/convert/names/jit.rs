@@ -34,6 +34,8 @@ fn javascript(name: &str) -> Option<Parsed<'_>> {
     }
     let tiers =
         [('~', Tier::Interpreter), ('^', Tier::Baseline), ('+', Tier::Maglev), ('*', Tier::Optimized)];
+    // An `o` marks code that was compiled to be entered in the middle of a loop.
+    let rest = rest.strip_prefix('o').filter(|rest| rest.starts_with(['+', '*'])).unwrap_or(rest);
     let marked = tiers.into_iter().find_map(|(mark, tier)| Some((rest.strip_prefix(mark)?, tier)));
     let unmarked = if tag == "InterpretedFunction" { Tier::Interpreter } else { Tier::Unknown };
     // A quote marks code that is specialised for one closure.
@@ -68,7 +70,16 @@ fn dot_net(name: &str) -> Option<Parsed<'_>> {
     let method = name[..name.find("::")?].rfind("] ").map(|end| &name[end + 2..])?;
     let end = method.rfind(')')?;
     let has_only_a_tier_after = method[end + 1..].strip_prefix('[').is_none_or(|tier| tier.ends_with(']'));
-    has_only_a_tier_after.then(|| without_source(method[..=end].to_owned(), Category::DotNet))
+    has_only_a_tier_after.then(|| without_source(without_qualifiers(&method[..=end]), Category::DotNet))
+}
+
+/// Takes the kind and the assembly off each type, as in `valuetype [System.Runtime]System.Span`.
+fn without_qualifiers(method: &str) -> String {
+    fn bare(text: &str) -> &str {
+        let Some(text) = text.strip_prefix("class ").or(text.strip_prefix("valuetype ")) else { return text };
+        text.strip_prefix('[').and_then(|rest| rest.split_once(']')).map_or(text, |(_, name)| name)
+    }
+    method.split_inclusive(['(', ',', '<']).map(bare).collect()
 }
 
 /// `long space.Class.method(int, java.lang.String)`, or perf-map-agent's `Lspace/Class;::method`.
@@ -113,6 +124,7 @@ mod tests {
             read("JS:*'get size /my app/a.js:12:3"),
             "get size | JavaScript(Optimized) | /my app/a.js:12"
         );
+        assert_eq!(read("JS:o*open /a.js:2:1"), "open | JavaScript(Optimized) | /a.js:2");
         assert_eq!(read("JS:~ file:///a.mjs:7:1"), "(anonymous:7) | JavaScript(Interpreter) | /a.mjs:7");
         assert_eq!(read("LazyCompile:^open node:fs:585"), "open | JavaScript(Baseline) | node:fs:585");
         assert_eq!(read("Eval:~ [eval]:1:1"), "(top level) | JavaScript(Interpreter) | [eval]:1");
@@ -139,8 +151,8 @@ mod tests {
     #[test]
     fn dot_net_names_lose_their_tier() {
         assert_eq!(
-            read("instance int32[] [App] A.B::C(class [Lib]D)[OptimizedTier1]"),
-            "A.B::C(class [Lib]D) | DotNet | -:0"
+            read("instance int32[] [App] A.B::C(class [Lib]D,valuetype E`1<class [Lib]F>)[OptimizedTier1]"),
+            "A.B::C(D,E`1<F>) | DotNet | -:0"
         );
     }
 }

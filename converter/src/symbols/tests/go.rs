@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use forkprof_recorder::image::GoRole;
+
 use super::lab::{Lab, assert_finds};
 
 const PROGRAM: &str = "\
@@ -61,7 +63,7 @@ fn programs_with_c_code_have_both_kinds_of_name() {
 }
 
 #[test]
-fn frames_have_their_sizes_and_flags() {
+fn frames_have_their_sizes_and_roles() {
     let Some(lab) = build("", false) else { return };
     let image = lab.image("app");
     let frame_at = |address| image.go_table().unwrap().frame_at(address).unwrap();
@@ -70,14 +72,14 @@ fn frames_have_their_sizes_and_flags() {
     };
     assert_eq!(sizes("main.host"), [0].into(), "a leaf has no frame");
     assert!(sizes("runtime.main").contains(&0) && sizes("runtime.main").last() > Some(&16));
-    for (name, flags) in [
-        ("main.host", (false, false, false)),
-        ("runtime.goexit.abi0", (true, false, false)),
-        ("runtime.systemstack.abi0", (false, true, false)),
-        ("runtime.asyncPreempt.abi0", (false, false, true)),
-        ("runtime.sigpanic", (false, false, true)),
+    for (name, role) in [
+        ("main.host", GoRole::Ordinary),
+        ("runtime.goexit.abi0", GoRole::Root),
+        ("runtime.systemstack.abi0", GoRole::SwitchesStack),
+        ("runtime.asyncPreempt.abi0", GoRole::Injected),
+        ("runtime.sigpanic", GoRole::Injected),
     ] {
         let frame = frame_at(lab.symbol("full", name).start);
-        assert_eq!((frame.is_root, frame.switches_stack, frame.is_injected), flags, "{name}");
+        assert_eq!(frame.role, role, "{name}");
     }
 }

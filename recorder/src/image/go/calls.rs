@@ -22,7 +22,7 @@ impl GoTable {
     pub fn calls_at(&self, image: &Image, address: u64) -> Option<(u64, Vec<GoCall<'_>>)> {
         let function = self.function_at(address)?;
         // C code that was linked in between Go functions has no such value.
-        function.value_at(function.field(SP_TABLE)?, address)?;
+        function.values(function.field(SP_TABLE)?).find(|&(end, _)| address < end)?;
         let name = self.name(function.field(NAME)?)?;
         let without_position = || vec![GoCall { name, file: None, line: None }];
         Some((function.start, function.calls_at(image, name, address).unwrap_or_else(without_position)))

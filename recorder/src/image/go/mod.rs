@@ -43,12 +43,22 @@ pub struct GoTable {
 pub struct GoFrame {
     /// How far the stack pointer is below its value at the function's entry.
     pub sp_delta: u32,
-    /// The function has no caller.
-    pub is_root: bool,
-    /// The function sets the stack pointer in a way that `sp_delta` does not describe.
-    pub switches_stack: bool,
+    pub role: GoRole,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GoRole {
+    Ordinary,
+    /// It has no caller.
+    Root,
+    /// It sets the stack pointer in a way that `sp_delta` does not describe.
+    SwitchesStack,
+    /// It switches for good: the goroutine may move, or run on another thread.
+    LeavesGoroutine,
     /// A signal handler faked the call, so the return address is the interrupted instruction.
-    pub is_injected: bool,
+    Injected,
+    /// It stands on a goroutine's stack for the frames that are on the system's.
+    Placeholder,
 }
 
 #[derive(Clone, Copy)]
@@ -87,19 +97,17 @@ impl GoTable {
     pub fn frame_at(&self, address: u64) -> Option<GoFrame> {
         let function = self.function_at(address)?;
         let flags = *function.record.get(function.fixed_size() - 3)?;
-        let names = self.data.get(self.names + function.field(NAME)? as usize..)?;
-        let injected: [&[u8]; 4] = [
-            b"runtime.asyncPreempt\0",
-            b"runtime.sigpanic\0",
-            b"runtime.sigpanic0\0",
-            b"runtime.debugCallV2\0",
-        ];
-        Some(GoFrame {
-            sp_delta: function.value_at(function.field(SP_TABLE)?, address)?,
-            is_root: flags & FLAG_TOP_FRAME != 0,
-            switches_stack: flags & FLAG_WRITES_SP != 0,
-            is_injected: injected.iter().any(|name| names.starts_with(name)),
-        })
+        let role = match self.name(function.field(NAME)?)?.strip_prefix(b"runtime.").unwrap_or_default() {
+            b"asyncPreempt" | b"sigpanic" | b"sigpanic0" | b"debugCallV2" => GoRole::Injected,
+            b"mcall" | b"morestack" => GoRole::LeavesGoroutine,
+            b"systemstack_switch" => GoRole::Placeholder,
+            // It builds a frame of its own size on the stack that it switches to.
+            b"cgocallback" => GoRole::Ordinary,
+            _ if flags & FLAG_TOP_FRAME != 0 => GoRole::Root,
+            _ if flags & FLAG_WRITES_SP != 0 => GoRole::SwitchesStack,
+            _ => GoRole::Ordinary,
+        };
+        Some(GoFrame { sp_delta: function.value_at(function.field(SP_TABLE)?, address)?, role })
     }
 
     /// Every function's addresses and name.

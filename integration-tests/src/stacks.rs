@@ -1,0 +1,82 @@
+//! Checks that stacks are right, frame by frame.
+
+use serde_json::Value;
+
+use crate::{Profile, Stack};
+
+/// A function's time may be in a few stacks that the kernel could not copy.
+const RIGHT_SHARE: f64 = 0.9;
+
+impl Stack {
+    /// Whether each of `names` is called by the one before it.
+    pub fn has_calls(&self, names: &[&str]) -> bool {
+        self.frames.windows(names.len()).any(|frames| frames == names)
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.frames[0] == "[truncated]"
+    }
+}
+
+impl Profile {
+    /// Asserts that the function has at least `least_ms`, nearly all in stacks that are `right`.
+    #[track_caller]
+    pub fn assert_stacks(&self, name: &str, least_ms: f64, right: impl Fn(&Stack) -> bool) {
+        let (all, good) = (self.ms(&[name]), self.ms_where(|stack| stack.has(&[name]) && right(stack)));
+        let mut shown: Vec<_> = self
+            .stacks
+            .iter()
+            .filter(|stack| all < least_ms || stack.has(&[name]) && !right(stack))
+            .collect();
+        shown.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+        shown.truncate(3);
+        assert!(
+            all >= least_ms && good >= RIGHT_SHARE * all,
+            "{name}: {good:.1} of {all:.1} ms are right, but not {shown:?}\n{}",
+            self.summary
+        );
+    }
+
+    /// Asserts that the last of `calls` has that much time, under just these callers and in whole stacks.
+    #[track_caller]
+    pub fn assert_calls(&self, calls: &[&str], least_ms: f64) {
+        let name = calls[calls.len() - 1];
+        self.assert_stacks(name, least_ms, |stack| stack.has_calls(calls) && !stack.is_truncated());
+    }
+
+    /// Every frame of the functions of this name, in all tracks.
+    pub fn frames_of(&self, name: &str) -> Vec<Frame> {
+        let index = |value: &Value| value.as_u64().map(|index| index as usize);
+        let mut found = Vec::new();
+        for thread in self.threads() {
+            let (frames, functions) = (&thread["frameTable"], &thread["funcTable"]);
+            let text = |value| index(value).and_then(|index| thread["stringArray"][index].as_str());
+            for (row, function) in frames["func"].as_array().unwrap().iter().filter_map(index).enumerate() {
+                if text(&functions["name"][function]) == Some(name) {
+                    let category = &self.json["meta"]["categories"][index(&frames["category"][row]).unwrap()];
+                    found.push(Frame {
+                        function,
+                        file: text(&functions["fileName"][function]).unwrap_or_default().to_owned(),
+                        line: frames["line"][row].as_u64(),
+                        is_inlined: frames["inlineDepth"][row] != 0,
+                        is_script: functions["isJS"][function] == true,
+                        category: category["name"].as_str().unwrap().to_owned(),
+                    });
+                }
+            }
+        }
+        assert!(!found.is_empty(), "no frame is named {name}\n{}", self.summary);
+        found
+    }
+}
+
+#[derive(Debug)]
+pub struct Frame {
+    /// Its index among its track's functions.
+    pub function: usize,
+    pub file: String,
+    pub line: Option<u64>,
+    pub is_inlined: bool,
+    pub is_script: bool,
+    pub category: String,
+}

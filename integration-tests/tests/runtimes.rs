@@ -1,0 +1,142 @@
+//! With `--jit`, the real runtimes' functions have names, and their files are gone afterwards.
+
+use std::path::Path;
+
+use forkprof_integration_tests::{Lab, Profile, Stack, has, skip, versions};
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    lab.ok("cp $FIXTURES/runtimes/[Ff]amily.* .");
+    lab
+}
+
+/// The files in `/tmp` and in the lab that the processes of the last command have left, which are then removed.
+fn take_leftovers(lab: &Lab) -> Vec<String> {
+    let pids = lab.read("pids");
+    assert!(pids.split_whitespace().count() >= 2, "{pids}");
+    let of_pid = |pid| {
+        [format!("/tmp/perf-{pid}.map"), format!("/tmp/perfinfo-{pid}.map"), format!("/tmp/jit-{pid}.dump")]
+    };
+    let mut files: Vec<_> =
+        pids.split_whitespace().flat_map(of_pid).filter(|file| Path::new(file).exists()).collect();
+    files.extend(lab.run("ls | grep 'v8.log$'").stdout.lines().map(str::to_owned));
+    lab.ok(&format!("rm -f {}", files.join(" ")));
+    files
+}
+
+#[track_caller]
+fn record(lab: &Lab, command: &str) -> Profile {
+    let profile = lab.record(&format!("--jit -- {command} > pids"));
+    assert_eq!(take_leftovers(lab), [""; 0], "{command}");
+    profile
+}
+
+#[track_caller]
+fn assert_script(profile: &Profile, name: &str, category: &str, file: &str) {
+    for frame in profile.frames_of(name) {
+        assert!(
+            frame.is_script && frame.category.starts_with(category) && frame.file.ends_with(file),
+            "{frame:?}"
+        );
+    }
+}
+
+#[test]
+fn node_with_a_worker_and_a_child() {
+    for node in versions("FORKPROF_TEST_NODES", "node") {
+        let profile = record(&lab(), &format!("{node} family.js"));
+        for caller in ["inMain", "inWorker", "inChild"] {
+            profile.assert_stacks(caller, 30.0, |stack| {
+                stack.has_calls(&[caller, "leaf"]) && !stack.is_truncated()
+            });
+        }
+        assert_script(&profile, "leaf", "JavaScript", "/family.js");
+        assert!(profile.frames_of("leaf").iter().all(|frame| frame.line == Some(5)));
+    }
+}
+
+#[test]
+fn jit_is_suggested_adds_to_the_users_options_and_leaves_the_files_that_the_user_asked_for() {
+    if has(&["node"]) {
+        let lab = lab();
+        lab.drop_root();
+        assert!(lab.record("-- node family.js").summary.contains("in Node. Record with --jit"));
+        let title = lab.ok("NODE_OPTIONS=--title=mine forkprof record --jit -- node -p process.title");
+        assert_eq!(title.stdout, "mine\n");
+        lab.ok("NODE_OPTIONS=--perf-basic-prof forkprof record --jit -- node family.js > pids");
+        assert_eq!(take_leftovers(&lab).iter().filter(|file| file.ends_with(".map")).count(), 2);
+    }
+}
+
+/// The Python functions of a stack, less those of the standard library.
+fn own_functions(stack: &Stack) -> Vec<&str> {
+    let own = ["start_pool", "in_pool", "in_thread", "in_child", "leaf"];
+    stack.frames.iter().map(String::as_str).filter(|frame| own.contains(frame)).collect()
+}
+
+fn minor_version(lab: &Lab, python: &str) -> u32 {
+    lab.ok(&format!("{python} -c 'import sys; print(sys.version_info[1])'")).stdout.trim().parse().unwrap()
+}
+
+#[test]
+fn python_with_a_pool_a_thread_and_a_child() {
+    let (lab, mut newest) = (lab(), 0);
+    for python in versions("FORKPROF_TEST_PYTHONS", "python3") {
+        let (profile, version) = (record(&lab, &format!("{python} family.py")), minor_version(&lab, &python));
+        newest = newest.max(version);
+        if version < 12 {
+            assert!(profile.summary.contains("With 3.12 or later"), "{}", profile.summary);
+            continue;
+        }
+        for calls in [&["start_pool", "in_pool", "leaf"][..], &["in_thread", "leaf"], &["in_child", "leaf"]] {
+            let caller = calls[calls.len() - 2];
+            profile
+                .assert_stacks(caller, 30.0, |stack| own_functions(stack) == calls && !stack.is_truncated());
+        }
+        assert_script(&profile, "leaf", "Python", "/family.py");
+        if version >= 13 {
+            // This jitdump is written late, and cut short by a fork.
+            let profile = lab.record(&format!("-- {python} -X perf_jit family.py > pids"));
+            take_leftovers(&lab);
+            assert!(profile.ms(&["in_thread", "leaf"]) + profile.ms(&["BaseProcess.run"]) > 30.0);
+            assert!(profile.ms_where(Stack::is_truncated) < 0.05 * profile.ms(&[]), "{}", profile.summary);
+        }
+    }
+    let _ = newest >= 12 || skip("CPython 3.12 or later");
+}
+
+#[test]
+fn java_with_a_thread_and_a_child() {
+    if has(&["java", "javac"]) {
+        let lab = lab();
+        lab.ok("javac Family.java");
+        let profile = record(&lab, "java -XX:-Inline Family");
+        profile.assert_stacks("Family.leaf()", 100.0, |stack| {
+            stack.has(&[
+                "JavaCalls::call_helper(JavaValue*, methodHandle const&, JavaCallArguments*, JavaThread*)",
+            ]) && !stack.is_truncated()
+        });
+        assert_script(&profile, "Family.leaf()", "Java", "");
+    }
+}
+
+#[test]
+fn dot_net_with_a_thread_and_a_child() {
+    if has(&["dotnet"]) {
+        let lab = lab();
+        let runtime =
+            r#"{"framework":{"name":"Microsoft.NETCore.App","version":"6.0.0"},"rollForward":"LatestMajor"}"#;
+        lab.write("Family.runtimeconfig.json", format!(r#"{{"runtimeOptions":{runtime}}}"#));
+        // The compiler alone, since a project would want its packages restored.
+        let libraries = "System.{Private.CoreLib,Runtime,Console,Threading.Thread,Diagnostics.Process,ComponentModel.Primitives}";
+        lab.ok(&format!(
+            r#"export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1; root=$(dirname "$(realpath "$(command -v dotnet)")")
+            dotnet $(ls -d $root/sdk/* | tail -1)/Roslyn/bincore/csc.dll -optimize Family.cs \
+                $(printf -- '-r:%s ' $(ls -d $root/shared/Microsoft.NETCore.App/* | tail -1)/{libraries}.dll)"#
+        ));
+        let profile = record(&lab, "env DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 dotnet Family.exe");
+        profile.assert_calls(&["Family::InThread()", "Family::Leaf()"], 100.0);
+        profile.assert_stacks("Family::Leaf()", 100.0, |stack| !stack.has(&["[generated code]"]));
+        assert_script(&profile, "Family::Leaf()", ".NET", "");
+    }
+}
