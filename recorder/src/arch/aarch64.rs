@@ -67,9 +67,6 @@ pub fn is_return(code: &[u8]) -> bool {
     code.starts_with(&0xd65f_03c0_u32.to_le_bytes())
 }
 
-/// `bti c`, which starts a function that may be called through a pointer.
-pub const LANDING_PAD: &[u8] = &[0x5f, 0x24, 0x03, 0xd5];
-
 /// Whether `code` has `add x29, sp, #n`, of which `mov x29, sp` is a case.
 pub fn sets_frame_pointer(code: &[u8]) -> bool {
     instructions(code).any(|instruction| instruction & 0xffc0_03ff == 0x9100_03fd)
@@ -85,6 +82,15 @@ pub fn read_prologue(executed: &[u8]) -> Prologue {
     } else {
         Prologue::Fixed(AT_ENTRY)
     }
+}
+
+/// Nearly all code keeps a frame record here, so it is not followed to its return.
+pub fn read_epilogue(_code: &[u8], _position: usize, _is_return: bool) -> Option<Prologue> {
+    None
+}
+
+pub fn straight_start(_before: &[u8]) -> Option<usize> {
+    None
 }
 
 /// Reads the instruction that ends where `before` does.

@@ -2,7 +2,7 @@
 
 #[cfg_attr(not(target_arch = "aarch64"), expect(dead_code))]
 mod aarch64;
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, unused_imports))]
 mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
@@ -26,6 +26,13 @@ pub(crate) struct FixedFrame {
     pub return_address: Option<u32>,
     /// `None` while the caller's frame pointer is in its register.
     pub frame_pointer: Option<u32>,
+}
+
+impl FixedFrame {
+    /// Whether the caller's frame pointer and the return address lie side by side.
+    pub fn has_record(self) -> bool {
+        self.frame_pointer.is_some_and(|offset| offset.checked_add(8) == self.return_address)
+    }
 }
 
 /// What a function's instructions tell about its frame at one point.

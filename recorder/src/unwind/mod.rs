@@ -162,7 +162,7 @@ impl<C: Code> Walk<'_, C> {
                         Some(position) if self.chain.len() > 8 * position => {
                             self.continue_chain(site, position)
                         }
-                        _ if matches!(site.exit, Exit::Ordinary(_) | Exit::AllRegisters(_)) => End::Truncated,
+                        _ if site.exit.has_caller() => End::Truncated,
                         _ => self.end_at(here.sp, stack),
                     };
                 }
@@ -219,6 +219,8 @@ impl<C: Code> Walk<'_, C> {
         match (proof, site.reached_by) {
             (Proof::None, _) => true,
             (_, CallSite::NotACall) => false,
+            // A program's start may reach its first lasting frame by jumps.
+            _ if site.exit == Exit::Root => true,
             (Proof::CallTo(callee), CallSite::Direct(distance)) => {
                 let target = site.address.wrapping_add_signed(i64::from(distance) + 1);
                 pc.wrapping_add_signed(distance.into()) == callee

@@ -118,7 +118,10 @@ impl Planner {
             return site;
         }
         site.exit = self.exit_without_tables(elf, pc, is_return, (&before, &after));
-        site.keeps_frame_pointer = matches!(site.exit, Exit::FramePointer | Exit::Doubtful(_));
+        site.keeps_frame_pointer = match site.exit {
+            Exit::Inferred { frame, .. } => frame.has_record() && self.follows_frame_pointers(elf, pc),
+            exit => matches!(exit, Exit::FramePointer | Exit::Doubtful(_)),
+        };
         site
     }
 
@@ -156,10 +159,17 @@ impl Planner {
         if !is_return && memchr::memmem::find(before, arch::SYSCALL).is_some() && in_short_gap() {
             return Exit::Clone;
         }
-        let Some(start) = self.function_start(address).or_else(|| self.unnamed_start(elf, address)) else {
-            // With no symbols, only the habit of the code before it can tell.
-            let keeps_them = arch::sets_frame_pointer(&self.code_between(elf, self.gap_start(pc), pc));
-            return if keeps_them { Exit::FramePointer } else { Exit::Opaque };
+        match self.frame_by_way_out(elf, pc, is_return) {
+            Some(Prologue::Fixed(frame)) => return Exit::Inferred { frame, entry: None },
+            Some(_) => return Exit::FramePointer,
+            None => {}
+        }
+        let straight_start = || {
+            let code = self.code_between(elf, pc.saturating_sub(2 * CRT_FUNCTION_SIZE), pc);
+            Some(pc - (code.len() - arch::straight_start(&code)?) as u64).filter(|_| is_return)
+        };
+        let Some(start) = self.function_start(address).or_else(straight_start) else {
+            return if self.follows_frame_pointers(elf, pc) { Exit::FramePointer } else { Exit::Opaque };
         };
         match arch::read_prologue(&self.code_between(elf, start, pc.min(start.saturating_add(FAR)))) {
             Prologue::MayKeepFramePointer if !is_return => Exit::Doubtful(Doubt::UnframedIfUnaligned),
@@ -168,6 +178,19 @@ impl Planner {
             Prologue::Fixed(frame) => Exit::Inferred { frame, entry: u32::try_from(address - start).ok() },
             Prologue::Unclear => Exit::Opaque,
         }
+    }
+
+    fn frame_by_way_out(&self, elf: &Elf, pc: u64, is_return: bool) -> Option<Prologue> {
+        let segment = elf.loads().find(|load| pc.wrapping_sub(load.address) < load.file_size)?;
+        let start = pc.saturating_sub(2 * FAR).max(segment.address);
+        let end = pc.saturating_add(4 * FAR).min(segment.address.saturating_add(segment.file_size));
+        arch::read_epilogue(&self.image.read_at_address(start, end.checked_sub(start)?)?, (pc - start) as usize, is_return)
+    }
+
+    /// Whether the function sets a frame pointer before `pc`. With no symbols, only the code before it can tell.
+    fn follows_frame_pointers(&self, elf: &Elf, pc: u64) -> bool {
+        let start = self.function_start(pc.wrapping_sub(1)).unwrap_or_else(|| self.gap_start(pc));
+        arch::sets_frame_pointer(&self.code_between(elf, start, pc.min(start.saturating_add(FAR))))
     }
 
     /// Whether this is where the kernel starts a program or its dynamic linker.
@@ -187,21 +210,9 @@ impl Planner {
             && is_program()
     }
 
-    /// Where a function of the C runtime starts, in a stripped file. They run in every process.
-    fn unnamed_start(&self, elf: &Elf, address: u64) -> Option<u64> {
-        let section = elf.code_section_at(address)?;
-        if section.name == b".init" || section.name == b".fini" {
-            return Some(section.address);
-        }
-        let end = address.checked_add(arch::LANDING_PAD.len() as u64)?;
-        let code = self.code_between(elf, address.saturating_sub(CRT_FUNCTION_SIZE), end);
-        let start = end - (code.len() - memchr::memmem::rfind(&code, arch::LANDING_PAD)?) as u64;
-        self.image.cfi().function_at(start).is_none().then_some(start)
-    }
-
     /// A point shortly before `pc` after which no function has an unwind entry.
     fn gap_start(&self, pc: u64) -> u64 {
-        let earliest = pc.saturating_sub(16 * FAR);
+        let earliest = pc.saturating_sub(FAR);
         let covered =
             (earliest..pc).rev().step_by(NEAR as usize).find_map(|at| self.image.cfi().function_at(at));
         covered.map_or(earliest, |function| function.end)

@@ -30,7 +30,7 @@ pub(crate) enum Exit {
         frame: FixedFrame,
         resumes: bool,
     },
-    /// By a size read from the prologue, which the caller's call must confirm.
+    /// By a size read from the code, which the caller's call must confirm.
     /// `entry` is how far back the function starts.
     Inferred {
         frame: FixedFrame,
@@ -45,6 +45,13 @@ pub(crate) enum Exit {
     OtherStack,
     /// There is no way to know.
     Opaque,
+}
+
+impl Exit {
+    /// Whether the frame is known to end in a return address.
+    pub fn has_caller(self) -> bool {
+        matches!(self, Self::Ordinary(_) | Self::AllRegisters(_) | Self::Fixed { .. } | Self::Inferred { .. })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

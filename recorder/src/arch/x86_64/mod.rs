@@ -1,10 +1,13 @@
 //! x86-64. Registers go by their DWARF numbers.
 
+mod flow;
+
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 
-use super::{CallSite, Doubt, FixedFrame, Pointers, Prologue};
+use super::{CallSite, Doubt, FixedFrame, Pointers};
 use crate::image::SharedBytes;
+pub use flow::{read_epilogue, read_prologue, straight_start};
 
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub const REGISTER_COUNT: usize = 17;
@@ -76,44 +79,9 @@ pub fn is_return(code: &[u8]) -> bool {
     matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
 }
 
-/// `endbr64`, which starts a function that may be called through a pointer.
-pub const LANDING_PAD: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-
 /// Whether `code` sets up a frame pointer anywhere.
 pub fn sets_frame_pointer(code: &[u8]) -> bool {
     [[0x48, 0x89, 0xe5], [0x48, 0x8b, 0xec]].iter().any(|mov| memchr::memmem::find(code, mov).is_some())
-}
-
-/// Room for `endbr64; push %rbp; mov %rsp, %rbp` and an instruction or two among them.
-const EARLY_PROLOGUE_SIZE: usize = 16;
-
-/// Follows the pushes at the start of `executed`, which is a function's code up to the instruction pointer.
-pub fn read_prologue(executed: &[u8]) -> Prologue {
-    if sets_frame_pointer(executed) {
-        let at_once = sets_frame_pointer(&executed[..executed.len().min(EARLY_PROLOGUE_SIZE)]);
-        return if at_once { Prologue::KeepsFramePointer } else { Prologue::MayKeepFramePointer };
-    }
-    let (mut code, mut used, mut used_at_fp) = (executed, 0u32, None);
-    loop {
-        let (length, grows) = match *code {
-            [0xf3, 0x0f, 0x1e, 0xfa, ..] => (4, 0),
-            [0x50..=0x57, ..] => (1, 8),
-            [0x41, 0x50..=0x57, ..] => (2, 8),
-            [0x48, 0x83, 0xec, size @ ..=0x7f, ..] => (4, size.into()),
-            [0x48, 0x81, 0xec, a, b, c, 0, ..] => (7, u32::from_le_bytes([a, b, c, 0])),
-            // Moves and clears of registers, which compilers schedule among the pushes.
-            [0x31 | 0x89, 0xc0..=0xff, ..] => (2, 0),
-            [0x40..=0x4f, 0x31 | 0x63 | 0x89, 0xc0..=0xff, ..] => (3, 0),
-            [0xb8..=0xbf, _, _, _, _, ..] => (5, 0),
-            _ => return Prologue::Fixed(frame_of(used, used_at_fp.map(|then| used - then))),
-        };
-        let Some(sum) = used.checked_add(grows) else { return Prologue::Unclear };
-        used = sum;
-        if code[0] == 0x55 {
-            used_at_fp.get_or_insert(used);
-        }
-        code = &code[length..];
-    }
 }
 
 /// Reads the instruction that ends where `before` does.
@@ -173,17 +141,5 @@ mod tests {
         for code in [&[0xff, 0xe0][..], &[0xff, 0x25, 1, 2, 3, 4], &[0xff, 0xd0, 0x90], &[]] {
             assert_eq!(call_site(code), CallSite::NotACall, "{code:x?}");
         }
-    }
-
-    #[test]
-    fn a_prologue_gives_the_frame_so_far() {
-        // push %r12; mov %rdi,%r12; push %rbp; sub $0x18,%rsp
-        let code = [0x41, 0x54, 0x49, 0x89, 0xfc, 0x55, 0x48, 0x83, 0xec, 0x18];
-        assert_eq!(read_prologue(&[]), Prologue::Fixed(AT_ENTRY));
-        assert_eq!(read_prologue(&code[..6]), Prologue::Fixed(frame_of(16, Some(0))));
-        assert_eq!(read_prologue(&code), Prologue::Fixed(frame_of(40, Some(24))));
-        assert_eq!(read_prologue(&[0x55, 0x48, 0x89, 0xe5]), Prologue::KeepsFramePointer);
-        let late = [&[0x90; EARLY_PROLOGUE_SIZE][..], &[0x55, 0x48, 0x89, 0xe5]].concat();
-        assert_eq!(read_prologue(&late), Prologue::MayKeepFramePointer);
     }
 }
