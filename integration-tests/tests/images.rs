@@ -1,5 +1,9 @@
 //! Names come from the file that really ran.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc;
+
 use forkprof_integration_tests::{Lab, Profile, has_namespaces};
 
 /// Builds `./first` and `./other`, which differ only in the name of the function that they spend time in.
@@ -90,6 +94,34 @@ fn a_stripped_function_is_one_row_and_the_summary_says_how_to_name_it() {
     assert!(profile.ms(&[leaves.first().unwrap()]) > 70.0);
     assert!(profile.summary.contains("/first. Keep its symbols"), "{}", profile.summary);
     lab.record("--symbol-dir symbols -- ./first 100").assert_calls(&["middle", "first"], 70.0);
+}
+
+#[test]
+fn debuginfod_is_asked_only_with_its_flag() {
+    let lab = twins("");
+    let reply = std::fs::read(lab.path("first")).unwrap();
+    lab.ok("strip first");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings = format!(
+        "DEBUGINFOD_URLS=http://{} DEBUGINFOD_CACHE_PATH=cache no_proxy=127.0.0.1",
+        listener.local_addr().unwrap()
+    );
+    let (asked, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            asked.send(head.collect::<Vec<_>>()).unwrap();
+            let head =
+                format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", reply.len());
+            stream.write_all(&[head.as_bytes(), &reply].concat()).unwrap();
+        }
+    });
+    lab.ok(&format!("{settings} forkprof record -- ./first 100"));
+    assert!(lab.profile().ms(&["middle"]) == 0.0 && requests.try_recv().is_err());
+    lab.ok(&format!("{settings} forkprof record --debuginfod -- ./first 100"));
+    lab.profile().assert_calls(&["main", "outer", "middle", "first"], 70.0);
+    assert!(requests.recv().unwrap()[0].starts_with("GET /buildid/"));
 }
 
 #[test]

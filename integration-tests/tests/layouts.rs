@@ -53,6 +53,12 @@ fn musl() {
         for kind in ["", "-static"] {
             lab.ok(&format!("musl-gcc -O2 {kind} -o calls $FIXTURES/calls.c"));
             check(&lab, "./calls 60");
+            // musl has no unwind tables.
+            lab.ok(&format!("musl-gcc -O2 {kind} -o sorter $FIXTURES/sorter.c"));
+            let profile = lab.record("-- ./sorter");
+            profile.assert_stacks("compare", 70.0, |stack| {
+                stack.has(&["sort", "compare"]) && !stack.is_truncated()
+            });
         }
     }
 }

@@ -38,6 +38,12 @@ pub fn signal_context_registers() -> impl Iterator<Item = u16> {
 
 pub const SYSCALL: &[u8] = &[0x01, 0, 0, 0xd4];
 
+/// Whether the frame pointer is cleared just after a system call, as in the child of musl's `clone`.
+pub fn starts_thread(before: &[u8]) -> bool {
+    let mut after_call = instructions(before).skip_while(|instruction| instruction.to_le_bytes() != SYSCALL);
+    after_call.any(|instruction| instruction == 0xd280_001d)
+}
+
 /// A function that has not yet touched the stack.
 pub const AT_ENTRY: FixedFrame = FixedFrame { size: 0, return_address: None, frame_pointer: None };
 /// CPython's trampoline keeps a frame pointer here, so it needs no rule of its own.

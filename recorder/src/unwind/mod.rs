@@ -248,12 +248,11 @@ impl<C: Code> Walk<'_, C> {
         End::Truncated
     }
 
-    /// Judges a frame with no way out: it is the root if no other function's call is on the rest of the stack.
+    /// Judges a frame with no way out: it is the root if the next call on the stack is a root's, or there is none.
     fn end_at(&mut self, sp: u64, stack: &Stack<'_>) -> End {
-        let rest = stack.bytes_from(sp).filter(|rest| stack.is_complete && !rest.is_empty());
-        let Some(rest) = rest else { return End::Truncated };
-        let mut calls = words(rest).filter_map(|word| self.code.returns_to_root(word));
-        if calls.all(|is_from_root| is_from_root) { End::Root } else { End::Truncated }
+        let Some(rest) = stack.bytes_from(sp).filter(|rest| !rest.is_empty()) else { return End::Truncated };
+        let next_call = words(rest).find_map(|word| self.code.returns_to_root(word));
+        if next_call.unwrap_or(stack.is_complete) { End::Root } else { End::Truncated }
     }
 }
 

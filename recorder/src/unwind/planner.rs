@@ -146,7 +146,7 @@ impl Planner {
             let frame = arch::plt_frame(address - section.address, section.name == b".plt", before);
             return Exit::Inferred { frame, entry: None };
         }
-        if self.is_entry_code(elf, address) {
+        if self.is_entry_code(elf, address) || is_return && arch::starts_thread(before) {
             return Exit::Root;
         }
         if !is_return && arch::is_return(after) {
@@ -184,7 +184,11 @@ impl Planner {
         let segment = elf.loads().find(|load| pc.wrapping_sub(load.address) < load.file_size)?;
         let start = pc.saturating_sub(2 * FAR).max(segment.address);
         let end = pc.saturating_add(4 * FAR).min(segment.address.saturating_add(segment.file_size));
-        arch::read_epilogue(&self.image.read_at_address(start, end.checked_sub(start)?)?, (pc - start) as usize, is_return)
+        arch::read_epilogue(
+            &self.image.read_at_address(start, end.checked_sub(start)?)?,
+            (pc - start) as usize,
+            is_return,
+        )
     }
 
     /// Whether the function sets a frame pointer before `pc`. With no symbols, only the code before it can tell.

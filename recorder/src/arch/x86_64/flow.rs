@@ -96,7 +96,8 @@ impl Path {
 /// Follows `code` from `position` to a return, by the way with the fewest calls.
 pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Prologue> {
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-    let mut paths = VecDeque::from([Path { position, highest_call: is_return.then_some(0), ..Path::default() }]);
+    let mut paths =
+        VecDeque::from([Path { position, highest_call: is_return.then_some(0), ..Path::default() }]);
     let (mut seen, mut by_tail_call) = (FxHashSet::default(), None);
     while let Some(mut path) = paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
         if !seen.insert(path.position) || decoder.set_position(path.position).is_err() {
@@ -124,7 +125,9 @@ pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Pr
                 by_tail_call = by_tail_call.or(path.frame());
             }
             FlowControl::UnconditionalBranch => paths.push_front(target),
-            FlowControl::ConditionalBranch => [next, target].into_iter().for_each(|path| paths.push_front(path)),
+            FlowControl::ConditionalBranch => {
+                [next, target].into_iter().for_each(|path| paths.push_front(path))
+            }
             _ => {}
         }
     }
@@ -159,7 +162,9 @@ pub fn straight_start(before: &[u8]) -> Option<usize> {
     (0..before.len()).find(|&start| {
         let code = &before[start..];
         matches!(code, [0x41, 0x54..=0x57, ..] | [0x53 | 0x55, ..] | [0x48, 0x83, 0xec, ..])
-            && !Decoder::new(64, code, DecoderOptions::NONE).into_iter().any(|instruction| ends_block(&instruction))
+            && !Decoder::new(64, code, DecoderOptions::NONE)
+                .into_iter()
+                .any(|instruction| ends_block(&instruction))
     })
 }
 

@@ -44,6 +44,12 @@ pub fn signal_context_registers() -> impl Iterator<Item = u16> {
 
 pub const SYSCALL: &[u8] = &[0x0f, 0x05];
 
+/// Whether the frame pointer is cleared just after a system call, as in the child of musl's `clone`.
+pub fn starts_thread(before: &[u8]) -> bool {
+    memchr::memmem::find(before, SYSCALL)
+        .is_some_and(|at| memchr::memmem::find(&before[at..], &[0x31, 0xed]).is_some())
+}
+
 /// A function that has not yet touched the stack.
 pub const AT_ENTRY: FixedFrame = frame_of(0, None);
 /// CPython's trampoline takes one word of stack, with or without frame pointers.
