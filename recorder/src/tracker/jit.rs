@@ -121,10 +121,16 @@ impl Loaded {
         };
         match executed.map(arch::read_prologue) {
             Some(Prologue::Fixed(frame)) => inferred(frame),
-            _ if !is_return && offset <= MAX_PROLOGUE_SIZE && !code.name.starts_with("py::") => {
+            _ if !is_return && self.may_trust_top_of_stack(offset) => {
                 Some((Exit::Doubtful(Doubt::Unframed), address))
             }
             _ => None,
         }
+    }
+
+    /// Whether a return address there cannot be a stale one. V8's lower tiers fill every slot of their frames.
+    fn may_trust_top_of_stack(&self, offset: u64) -> bool {
+        let is = |prefix| self.code.name.starts_with(prefix);
+        is("JS:~") || is("JS:^") || offset <= MAX_PROLOGUE_SIZE && !is("py::")
     }
 }

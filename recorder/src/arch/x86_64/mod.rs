@@ -78,7 +78,10 @@ pub fn go_frame(sp_delta: u32) -> FixedFrame {
 pub fn plt_frame(offset_in_section: u64, has_header: bool, before: &[u8]) -> FixedFrame {
     let follows_push = matches!(before, [.., 0x68, _, _, _, _] | [.., 0xff, 0x35, _, _, _, _]);
     let in_header = has_header && offset_in_section < 16;
-    frame_of(8 * (u32::from(in_header) + u32::from(follows_push && offset_in_section % 16 != 0)), None)
+    frame_of(
+        8 * (u32::from(in_header) + u32::from(follows_push && !offset_in_section.is_multiple_of(16))),
+        None,
+    )
 }
 
 pub fn is_return(code: &[u8]) -> bool {
