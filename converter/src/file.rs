@@ -1,9 +1,10 @@
 //! Files that are written whole or not at all.
 
+use std::env;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const BUFFER_SIZE: usize = 64 << 10;
 
@@ -43,6 +44,12 @@ pub fn check(path: &Path) -> io::Result<()> {
 
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The user's folder for caches.
+pub(crate) fn cache_folder() -> PathBuf {
+    let stated = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    stated.map_or_else(|| env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from)
 }
 
 fn draft_for(path: &Path) -> io::Result<tempfile::NamedTempFile> {

@@ -248,7 +248,7 @@ fn consume(
 ) -> (Converted, std::io::Result<()>) {
     let mut converter = Converter::new(options);
     loop {
-        let batch = match events.recv_timeout(FLUSH_INTERVAL / 2) {
+        let batch = match events.recv_timeout(FLUSH_INTERVAL) {
             Err(RecvTimeoutError::Disconnected) => break,
             batch => batch.unwrap_or_default(),
         };

@@ -10,7 +10,7 @@ use forkprof_recorder::event::Event;
 use forkprof_recorder::spool::SpoolWriter;
 
 /// Events are a little old when they get here, and none may be a second old when it is written.
-pub const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+pub const FLUSH_INTERVAL: Duration = Duration::from_millis(300);
 
 pub struct Spool {
     /// The first failure ends the spooling, and not the recording.

@@ -115,10 +115,6 @@ fn download(
 }
 
 fn cache_folder() -> PathBuf {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    set("DEBUGINFOD_CACHE_PATH").unwrap_or_else(|| {
-        let caches =
-            set("XDG_CACHE_HOME").unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"));
-        caches.join("debuginfod_client")
-    })
+    let stated = env::var_os("DEBUGINFOD_CACHE_PATH").filter(|folder| !folder.is_empty());
+    stated.map_or_else(|| crate::file::cache_folder().join("debuginfod_client"), PathBuf::from)
 }

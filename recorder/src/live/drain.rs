@@ -2,8 +2,9 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::EventFd;
 use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE};
 
@@ -13,8 +14,8 @@ use crate::perf::{Entry, Ring};
 use crate::record::{Buffer, Cpu, Pool};
 use crate::time;
 
-/// The rings are emptied at least this often.
-const PERIOD_MS: u8 = 40;
+/// What has been copied is handed on after this long, or sooner once a buffer is full.
+const PERIOD_NS: u64 = 50 * time::MILLISECOND;
 /// Past this backlog, samples are dropped and counted. Other records never are.
 const MAX_BACKLOG: usize = 96 << 20;
 const LARGEST_RECORD: usize = 64 << 10;
@@ -40,12 +41,18 @@ impl Drain {
     pub fn run(mut self) {
         let pool = Arc::new(Pool::default());
         loop {
-            let is_last = self.wait();
-            let until = time::now();
+            let due = time::now() + PERIOD_NS;
             let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
-            for ring in &mut self.rings {
-                copy_ring(ring, &pool, self.with_ids, &mut chunks, &mut mappings);
-            }
+            let (until, is_last) = loop {
+                let is_last = self.wait(due);
+                let until = time::now();
+                for ring in &mut self.rings {
+                    copy_ring(ring, &pool, self.with_ids, &mut chunks, &mut mappings);
+                }
+                if is_last || until >= due || chunks.len() > self.rings.len() {
+                    break (until, is_last);
+                }
+            };
             if !self.scout.ask(Request::Flush { chunks, mappings, until, is_last }) || is_last {
                 return;
             }
@@ -53,10 +60,11 @@ impl Drain {
     }
 
     /// Tells whether it is time to stop.
-    fn wait(&self) -> bool {
+    fn wait(&self, due: u64) -> bool {
         let fds = [self.stop.as_fd()].into_iter().chain(self.rings.iter().map(Ring::as_fd));
         let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        poll(&mut fds, PERIOD_MS).is_ok() && fds[0].any() == Some(true)
+        let timeout = Duration::from_nanos(due.saturating_sub(time::now()));
+        ppoll(&mut fds, Some(timeout.into()), None).is_ok() && fds[0].any() == Some(true)
     }
 }
 
@@ -67,26 +75,28 @@ pub(super) fn copy_ring(
     chunks: &mut Vec<Chunk>,
     mappings: &mut Vec<u8>,
 ) {
-    let (cpu, first) = (ring.cpu, chunks.len());
+    let cpu = ring.cpu;
+    let mut open =
+        chunks.iter().rposition(|chunk| chunk.cpu == cpu).filter(|&last| !chunks[last].ring_was_full);
     let free = ring.drain(|entry| {
         if entry.kind() == PERF_RECORD_MMAP {
             return entry.copy(0..entry.size(), mappings);
         }
-        if chunks[first..]
-            .last()
-            .is_none_or(|chunk| chunk.buffer.bytes.len() + LARGEST_RECORD > Pool::BUFFER_SIZE)
-        {
+        let has_room =
+            |&index: &usize| chunks[index].buffer.bytes.len() + LARGEST_RECORD <= Pool::BUFFER_SIZE;
+        let index = open.filter(has_room).unwrap_or_else(|| {
             chunks.push(Chunk { cpu, buffer: pool.lend(), ring_was_full: false });
-        }
-        let Some(Chunk { buffer: Buffer { bytes, .. }, .. }) = chunks.last_mut() else { return };
+            chunks.len() - 1
+        });
+        let bytes = &mut chunks[*open.insert(index)].buffer.bytes;
         match entry.kind() {
             PERF_RECORD_SAMPLE if pool.bytes_lent() > MAX_BACKLOG => note_dropped(entry, with_ids, bytes),
             PERF_RECORD_SAMPLE => copy_sample(entry, with_ids, bytes),
             _ => entry.copy(0..entry.size(), bytes),
         }
     });
-    if let Some(chunk) = chunks[first..].last_mut() {
-        chunk.ring_was_full = free < FULL;
+    if let Some(index) = open {
+        chunks[index].ring_was_full = free < FULL;
     }
 }
 

@@ -10,7 +10,13 @@ use crate::ids::Pid;
 use crate::order::Orderer;
 use crate::perf::Plan;
 use crate::record::{Body, Parsed, Record, Sample, entries};
+use crate::time;
 use crate::tracker::Tracker;
+
+/// Waking the converter and the namers costs more than a few samples do, so events are sent in batches.
+/// Those of a young recording go at once, as the names should be ready when it ends.
+const LONGEST_PAUSE_NS: u64 = 200 * time::MILLISECOND;
+const MOST_WAITING_EVENTS: usize = 2000;
 
 /// Everything that happened before `watermark`, and some of what came after.
 pub(super) struct Batch {
@@ -31,7 +37,7 @@ pub(super) struct Track {
 impl Track {
     pub fn run(mut self) {
         let mut orderer = Orderer::default();
-        let mut end = 0;
+        let (start, mut end, mut flushed) = (time::now(), 0, 0);
         for Batch { chunks, records, watermark } in &self.batches {
             records.into_iter().for_each(|record| orderer.push(record));
             chunks.into_iter().for_each(|chunk| parse(chunk, &self.plan, &mut orderer));
@@ -41,6 +47,11 @@ impl Track {
             for pid in self.tracker.take_strangers() {
                 let _ = self.strangers.send(pid);
             }
+            let pause = (watermark.saturating_sub(start) / 4).min(LONGEST_PAUSE_NS);
+            if watermark < flushed + pause && self.tracker.waiting_events() < MOST_WAITING_EVENTS {
+                continue;
+            }
+            flushed = watermark;
             let events = self.tracker.flush(watermark);
             if !events.is_empty() {
                 let _ = self.events.send(events);

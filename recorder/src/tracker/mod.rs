@@ -159,6 +159,10 @@ impl Tracker {
         }
     }
 
+    pub fn waiting_events(&self) -> usize {
+        self.output.events.len()
+    }
+
     /// Takes the events so far. Every record up to `time` has been applied.
     pub fn flush(&mut self, time: u64) -> Vec<Event> {
         self.charge_all(time);

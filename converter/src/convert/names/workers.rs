@@ -108,14 +108,14 @@ fn start(
 /// What one worker has open.
 struct Desk {
     options: SymbolOptions,
-    kernel: KernelSymbols,
+    kernel: Option<KernelSymbols>,
     /// The most recently used is last. `None` for an image that made a parser fail.
     open: Vec<(ImageId, Option<Symbolizer>)>,
 }
 
 impl Desk {
     fn new(options: SymbolOptions) -> Self {
-        Self { options, kernel: KernelSymbols::new(), open: Vec::new() }
+        Self { options, kernel: None, open: Vec::new() }
     }
 
     fn answer(&mut self, questions: Vec<Question>) -> Vec<Answer> {
@@ -127,9 +127,10 @@ impl Desk {
                     let resolved = self.resolve(id, image, address, &mut answers).unwrap_or(unnamed);
                     answers.push(Answer::Native(site, id, resolved));
                 }
-                Question::Kernel(site, address) => {
-                    answers.push(Answer::Kernel(site, self.kernel.resolve(address)))
-                }
+                Question::Kernel(site, address) => answers.push(Answer::Kernel(
+                    site,
+                    self.kernel.get_or_insert_with(KernelSymbols::new).resolve(address),
+                )),
                 Question::Retire(id) => self.open.retain(|&(open, _)| open != id),
             }
         }

@@ -8,6 +8,7 @@ mod leftovers;
 mod opener;
 mod perf_map;
 mod processes;
+mod rest;
 mod tail;
 
 use std::os::fd::AsFd;
@@ -29,9 +30,8 @@ use bursts::Bursts;
 use echoes::Echoes;
 pub(crate) use opener::open_mapped;
 pub(super) use processes::Processes;
+use rest::Rest;
 
-/// After a wake-up the rings are left alone for this long, so that one wake-up serves a whole exec.
-const REST_NS: u64 = MILLISECOND;
 /// A record reaches its ring a moment after the time that it bears.
 const LATENESS_NS: u64 = 2 * MILLISECOND;
 /// With less room than this, a mapping with a long path may have been dropped.
@@ -96,14 +96,15 @@ pub(super) struct Scout {
 impl Scout {
     pub fn run(mut self) {
         let mut bursts = Bursts::new(self.taps.clone());
-        let (mut bytes, mut echoes, mut rest_until) = (Vec::new(), Echoes::default(), 0);
+        let (mut bytes, mut echoes, mut rest) = (Vec::new(), Echoes::default(), Rest::default());
         loop {
-            self.wait(rest_until, bursts.next_change().into_iter().chain(self.processes.next_look()).min());
+            let look = self.processes.next_look().map(|due| due.max(rest.until));
+            self.wait(rest.until, bursts.next_change().into_iter().chain(look).min());
             bursts.advance(&mut self.processes.records);
             // Requests come first, so that the rings are then read to at least the time of a flush.
             let requests: Vec<_> = self.requests.try_iter().collect();
             if self.read_rings(&mut bytes, &mut bursts, &mut echoes) {
-                rest_until = time::now() + REST_NS;
+                rest.after_reading(time::now(), self.processes.last_new_file());
             }
             self.processes.look();
             for request in requests {

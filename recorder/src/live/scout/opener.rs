@@ -40,11 +40,18 @@ pub(super) struct Opener {
     known: FxHashMap<Key, Known>,
     vdso: Option<Arc<MappedFile>>,
     start_unix: i64,
+    /// When a mapping was last of a file that was not already open.
+    pub last_new_file: u64,
 }
 
 impl Opener {
     pub fn new() -> Self {
-        Self { known: FxHashMap::default(), vdso: None, start_unix: time::to_unix(time::now()) }
+        Self {
+            known: FxHashMap::default(),
+            vdso: None,
+            last_new_file: 0,
+            start_unix: time::to_unix(time::now()),
+        }
     }
 
     /// `None` for memory that holds generated code. `parent`'s root serves if the process is already gone.
@@ -82,6 +89,7 @@ impl Opener {
                 known.unchanged.end = now;
                 return Some(known.file.clone());
             }
+            self.last_new_file = now;
             let Some((file, metadata)) = open_mapped(&place, request) else { continue };
             let stamp = Stamp::of(&metadata);
             if !is_as_mapped(stamp, time, request) {
@@ -98,6 +106,7 @@ impl Opener {
         if request.path.starts_with(b"/memfd:") {
             return None;
         }
+        self.last_new_file = now;
         // Kept under a key of its own, so that each mapping tries the file anew.
         let unreadable = || Known {
             file: MappedFile::new(request.plain_path().into(), None),

@@ -185,6 +185,10 @@ impl Processes {
         }
     }
 
+    pub(super) fn last_new_file(&self) -> u64 {
+        self.opener.last_new_file
+    }
+
     pub(super) fn want_arguments(&mut self, pid: Pid) {
         self.unread.push((pid, ARGUMENTS_TRIES));
     }
