@@ -24,7 +24,10 @@ fn render(out: &mut dyn Write) -> io::Result<()> {
     page.render_options_section(out)?;
     for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
         writeln!(out, ".SH \"FORKPROF {}\"", subcommand.get_name().to_uppercase())?;
-        let page = Man::new(subcommand.clone());
+        // Left to itself, the synopsis lists every flag, and none of their values.
+        let usage = subcommand.clone().render_usage().to_string();
+        let usage: Vec<_> = usage.trim_start_matches("Usage:").lines().map(str::trim).collect();
+        let page = Man::new(subcommand.clone().override_usage(usage.join("\n")));
         let mut sections = Vec::new();
         page.render_synopsis_section(&mut sections)?;
         page.render_description_section(&mut sections)?;

@@ -97,8 +97,7 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
 
     let run_counts = runs.each_ref().map(|profiles| profiles.iter().map(Vec::len).sum::<usize>());
     let zero: Runs = run_counts.map(|count| vec![0.0; count]);
-    let mut functions: Vec<_> =
-        subjects.iter().map(|_| FunctionTimes { ms: zero.clone(), members: 1.0 }).collect();
+    let mut functions: Vec<_> = subjects.iter().map(|_| FunctionTimes::new(zero.clone())).collect();
     functions[POOL].members = pooled;
     let (mut cpu_ms, mut calls, mut first_run) = (zero, BTreeSet::new(), [0; 2]);
     for ((stacks, hosts), runs) in profiles.iter().zip(&hosts).zip(runs.iter().flatten()) {
@@ -126,7 +125,7 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
     let mut study = Study { design: design(runs), interval_ms, cpu_ms, wall_ms, functions, calls };
     let is_brief = use_clocks_of_brief_runs(&mut study, runs);
     if is_brief {
-        study.functions = vec![FunctionTimes { ms: study.cpu_ms.clone(), members: 1.0 }];
+        study.functions = vec![FunctionTimes::new(study.cpu_ms.clone())];
         study.calls.clear();
     }
     spread_the_rest(&mut study);

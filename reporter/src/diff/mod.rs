@@ -91,7 +91,8 @@ impl<'a> Comparison<'a> {
         let sides = [base.profiles, new.profiles];
         let runs = sides.map(|profiles| profiles.iter().map(runs::runs).collect::<Vec<_>>());
         let matching = Matching::of(sides);
-        let measure::Measurement { study, subjects, is_brief } = measure::measure(sides, &runs, &matching);
+        let measure::Measurement { mut study, subjects, is_brief } =
+            measure::measure(sides, &runs, &matching);
         let mut finding = study.analyse(fail_above_percent.map(|percent| percent / 100.0));
         let is_same = base.profiles == new.profiles;
         if is_same {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use forkprof_converter::model::Category;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
-use inferno::flamegraph::{self, Options, TextTruncateDirection};
+use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
 use super::folded::{for_each_stack, frame, microseconds};
 use crate::call_tree::CallTree;
@@ -22,7 +22,10 @@ pub fn write_svg(selection: &Selection, out: impl Write) -> io::Result<()> {
         }
     }
     let kind = if selection.filter.off_cpu { "blocked" } else { "of CPU time" };
-    let subtitle = format!("{} {kind}. Click a frame to zoom.", duration(ms(selection.total_ns())));
+    let subtitle = format!(
+        "{} {kind}. Click a frame to zoom; press Ctrl-F to search.",
+        duration(ms(selection.total_ns()))
+    );
     let mut options = options(&selection.profile.meta.name, subtitle);
     options.palette_map = Some(&mut palette);
     let counts = |node: usize| Some(microseconds(tree.nodes[node].self_ns)).filter(|&time| time > 0);
@@ -34,8 +37,11 @@ pub(crate) fn options<'a>(title: &str, subtitle: String) -> Options<'a> {
     options.title = plain(title).chars().take(LONGEST_TITLE).collect();
     options.subtitle = Some(subtitle);
     options.count_name = "µs".to_owned();
+    // Otherwise one deep stack leaves the first screen empty.
+    options.direction = Direction::Inverted;
     options.deterministic = true;
-    options.bgcolors = Some(BackgroundColor::Flat(Color::new(250, 250, 250)));
+    // The unchanged frames of a differential graph are almost white.
+    options.bgcolors = Some(BackgroundColor::Flat(Color::new(228, 231, 235)));
     options.text_truncate_direction = TextTruncateDirection::Right;
     options
 }
@@ -62,7 +68,7 @@ pub(crate) fn draw(
 fn colour(category: Category, is_label: bool) -> Option<Color> {
     let (red, green, blue) = match category {
         Category::OffCpu => (150, 185, 235),
-        _ if is_label => (200, 200, 200),
+        _ if is_label => (190, 190, 190),
         Category::Kernel => (205, 165, 225),
         Category::JavaScript(_) | Category::Python | Category::Java | Category::DotNet => (125, 205, 130),
         Category::Jit => (130, 205, 200),

@@ -115,6 +115,10 @@ pub fn trimmed_mean(runs: Vec<f64>) -> f64 {
     Trimmed::of(runs).mean
 }
 
+pub fn trimmed_variance(runs: Vec<f64>) -> f64 {
+    Trimmed::of(runs).variance
+}
+
 struct Trimmed {
     mean: f64,
     /// Scaled so that dividing by `runs` gives the variance of `mean`.

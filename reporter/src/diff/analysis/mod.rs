@@ -48,6 +48,14 @@ pub struct FunctionTimes {
     pub ms: Runs,
     /// 1, or for a pool of small functions their effective number.
     pub members: f64,
+    /// What its time counts for in telling a run's speed.
+    weight: f64,
+}
+
+impl FunctionTimes {
+    pub fn new(ms: Runs) -> Self {
+        Self { ms, members: 1.0, weight: 1.0 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -125,7 +133,7 @@ impl Change {
 
 impl Study {
     /// `threshold` is the share of the whole that matters to the caller. Each side needs a run.
-    pub fn analyse(&self, threshold: Option<f64>) -> Finding {
+    pub fn analyse(&mut self, threshold: Option<f64>) -> Finding {
         let margin = threshold.unwrap_or(DEFAULT_MARGIN).max(NEGLIGIBLE);
         let runs = self.cpu_ms[0].len().min(self.cpu_ms[1].len());
         if runs < 2 {
@@ -133,10 +141,11 @@ impl Study {
         }
         let total = self.logarithmic(&self.cpu_ms);
         let cpu = Change::of_logs(&total);
+        self.weigh();
         let split = self.split();
         let steady = self.steady_part(&split).map(|split| self.with_moved_time(split));
         let corrected = steady.and_then(|split| {
-            let reference = self.sum(&split.steady);
+            let reference = self.reference(&split.steady);
             let change = Change::of_ms(&self.relative(&self.sum(&split.changed), &reference), cpu.base_ms);
             (change.width() < cpu.width()).then_some((change, split, reference))
         });
@@ -179,7 +188,7 @@ impl Study {
     /// Shares say that two groups of functions drew apart, but not which of them moved. The clock
     /// tells that if it can, and otherwise a clear majority does.
     fn steady_part(&self, split: &Split) -> Option<Split> {
-        let reference = self.sum(&split.steady);
+        let reference = self.reference(&split.steady);
         let shift = |function: &usize| self.relative(&self.functions[*function].ms, &reference).change.abs();
         let largest = split.changed.iter().max_by(|a, b| shift(a).total_cmp(&shift(b)))?;
         let (steady, changed) = (self.absolute(&reference), self.absolute(&self.sum(&split.changed)));

@@ -17,6 +17,8 @@ struct Simulation {
     wander: f64,
     /// The chance that a run is disturbed, which also triples the time of one of its functions.
     outliers: f64,
+    /// The standard deviation of the last function's own speed.
+    restless: f64,
     /// The sampling interval in ms. Samples fall independently, which is the worst case.
     interval: f64,
     /// If recorded apart, how much slower the machine was for the new side.
@@ -50,6 +52,7 @@ impl Simulation {
             jitter: 0.025,
             wander: 0.005,
             outliers: 0.03,
+            restless: 0.0,
             interval: 0.05,
             apart: None,
             calls: vec![],
@@ -59,8 +62,7 @@ impl Simulation {
     fn study(&self, seed: u64) -> Study {
         let mut rng = Rng::with_seed(seed);
         let count = self.ms[0].len();
-        let mut functions: Vec<_> =
-            (0..count).map(|_| FunctionTimes { ms: Runs::default(), members: 1.0 }).collect();
+        let mut functions: Vec<_> = (0..count).map(|_| FunctionTimes::new(Runs::default())).collect();
         let mut cpu_ms = Runs::default();
         let order: Vec<usize> = match self.apart {
             Some(_) => (0..2 * self.runs).map(|run| run / self.runs).collect(),
@@ -72,6 +74,9 @@ impl Simulation {
             let slowness =
                 (level + self.jitter * normal(&mut rng) + side as f64 * self.apart.unwrap_or(0.0)).exp();
             let mut truth: Vec<f64> = self.ms[side].iter().map(|ms| ms * slowness).collect();
+            if self.restless > 0.0 {
+                truth[count - 1] *= (self.restless * normal(&mut rng)).exp();
+            }
             if rng.f64() < self.outliers {
                 truth[rng.usize(..count)] *= 3.0;
             }
@@ -156,6 +161,13 @@ fn a_wild_machine_raises_few_alarms() {
     let wild = Simulation { jitter: 0.1, wander: 0.05, outliers: 0.15, ..Simulation::new(&FIVE, |_| 1.0) };
     assert!(wild.rate(alarmed) <= 5);
     assert!(Simulation { ms: Simulation::new(&FIVE, only(3, 1.15)).ms, ..wild }.rate(blames(3)) >= 85);
+}
+
+#[test]
+fn one_restless_function_does_not_hide_a_change_in_another() {
+    let restless = |factor| Simulation { restless: 0.3, ..Simulation::new(&FIVE, only(1, factor)) };
+    assert!(restless(1.07).rate(blames(1)) >= 90);
+    assert!(restless(1.0).rate(alarmed) <= 5);
 }
 
 #[test]
