@@ -5,12 +5,14 @@ mod lab;
 mod needs;
 mod process;
 mod profile;
+mod report;
 mod stacks;
 
 pub use lab::Lab;
 pub use needs::{has, has_kernel_access, has_namespaces, skip, versions};
 pub use process::{Finished, Running, wait_until};
 pub use profile::{Marker, Profile, Stack};
+pub use report::{assert_self_ms, row, row_names};
 pub use stacks::Frame;
 
 /// Asserts that a time in milliseconds is within a share of what it should be.
