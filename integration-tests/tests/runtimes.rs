@@ -63,7 +63,7 @@ fn jit_is_suggested_adds_to_the_users_options_and_leaves_the_files_that_the_user
         assert!(lab.record("-- node family.js").summary.contains("in Node. Record with --jit"));
         let title = lab.ok("NODE_OPTIONS=--title=mine forkprof record --jit -- node -p process.title");
         assert_eq!(title.stdout, "mine\n");
-        lab.ok("NODE_OPTIONS=--perf-basic-prof forkprof record --jit -- node family.js > pids");
+        lab.ok("forkprof record --jit -- env NODE_OPTIONS=--perf-basic-prof node family.js > pids");
         assert_eq!(take_leftovers(&lab).iter().filter(|file| file.ends_with(".map")).count(), 2);
     }
 }

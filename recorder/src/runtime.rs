@@ -59,8 +59,9 @@ impl Runtime {
         }
     }
 
-    /// Whether the runtime would have written its files without `--jit`, given these arguments.
-    pub(crate) fn was_asked_by_user(self, arguments: &[String]) -> bool {
+    /// Whether the runtime would have written its files without `--jit`, given a process's arguments and
+    /// its environment, as `/proc` has it.
+    pub(crate) fn was_asked_by_user(self, arguments: &[String], environment: &[u8]) -> bool {
         let (variables, options): (&[&str], &[&str]) = match self {
             Self::Node => (&["NODE_OPTIONS"], &["--perf-", "--perf_", "--prof", "--log"]),
             Self::Java => (&["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"], &["-XX:+DumpPerfMapAtExit"]),
@@ -72,7 +73,15 @@ impl Runtime {
             Self::DotNet => &["DOTNET_PerfMapEnabled", "COMPlus_PerfMapEnabled"],
             _ => &[],
         };
-        let from_variables: Vec<_> = variables.iter().filter_map(|name| std::env::var(name).ok()).collect();
+        let environment = String::from_utf8_lossy(environment);
+        let users_part = |name: &&str| {
+            let mut values =
+                environment.split('\0').filter_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+            let without_ours =
+                |value: &str| OPTIONS.iter().fold(value.to_owned(), |rest, (_, ours)| rest.replace(ours, ""));
+            values.next().map(without_ours).or_else(|| std::env::var(name).ok())
+        };
+        let from_variables: Vec<_> = variables.iter().filter_map(users_part).collect();
         let mut words =
             arguments.iter().chain(&from_variables).flat_map(|text| text.split_ascii_whitespace());
         switches.iter().any(|name| std::env::var_os(name).is_some())
@@ -105,6 +114,16 @@ mod tests {
             |name| set.iter().find(|&&(set, _)| set == name).map(|(_, value)| value.to_str().unwrap());
         assert_eq!(value("NODE_OPTIONS"), Some("--perf-basic-prof --interpreted-frames-native-stack mine"));
         assert_eq!((value("PYTHONPERFSUPPORT"), value("DOTNET_PerfMapEnabled")), (None, Some("1")));
+    }
+
+    #[test]
+    fn options_that_a_script_has_added_are_the_users() {
+        let was_asked = |options: &str| {
+            Runtime::Node.was_asked_by_user(&[], format!("A=1\0NODE_OPTIONS={options}\0").as_bytes())
+        };
+        let ours = OPTIONS[0].1;
+        assert!(!was_asked(ours) && !was_asked(&format!("{ours} --title=a")));
+        assert!(was_asked("--perf-basic-prof") && was_asked(&format!("{ours} --perf-basic-prof")));
     }
 
     #[test]

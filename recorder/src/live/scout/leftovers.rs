@@ -15,14 +15,20 @@ pub(super) struct Leftovers {
     pub runtime: Runtime,
     /// V8 opens a log in the working folder whenever it starts a thread's isolate.
     working_folders: Vec<Folder>,
+    /// Empty until exec has set it up.
+    environment: Vec<u8>,
 }
 
 impl Leftovers {
     pub fn new(runtime: Runtime) -> Self {
-        Self { runtime, working_folders: Vec::new() }
+        Self { runtime, working_folders: Vec::new(), environment: Vec::new() }
     }
 
-    pub fn note_working_folder(&mut self, pid: Pid) {
+    /// Notes what can be learned only while the process lives.
+    pub fn observe(&mut self, pid: Pid) {
+        if self.environment.is_empty() && matches!(self.runtime, Runtime::Node | Runtime::Java) {
+            self.environment = crate::procfs::read(pid, "environ").unwrap_or_default();
+        }
         if self.runtime == Runtime::Node
             && self.working_folders.len() < MAX_WORKING_FOLDERS
             && let Some(folder) = Folder::open(&format!("/proc/{pid}/cwd"))
@@ -33,7 +39,7 @@ impl Leftovers {
     }
 
     pub fn remove(self, map: &PerfMap, arguments: &[String]) {
-        if self.runtime.was_asked_by_user(arguments) {
+        if self.runtime.was_asked_by_user(arguments, &self.environment) {
             return;
         }
         let (pid, tmp) = (map.own_pid, map.tmp());

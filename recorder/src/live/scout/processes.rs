@@ -150,7 +150,7 @@ impl Processes {
             }
             let files = process.expect_generated_code(pid);
             files.leftovers = files.leftovers.take().or(runtime.map(Leftovers::new));
-            files.leftovers.iter_mut().for_each(|leftovers| leftovers.note_working_folder(pid));
+            files.leftovers.iter_mut().for_each(|leftovers| leftovers.observe(pid));
         }
         Some(Mapping { addresses: request.addresses.clone(), file_offset: request.file_offset, file })
     }
