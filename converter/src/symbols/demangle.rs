@@ -8,8 +8,16 @@ const MAX_DEMANGLED: usize = 16 << 10;
 
 /// Demangles Rust (without the hash) and C++ (without the return type). Other names stay exact.
 pub(super) fn demangle(symbol: &[u8]) -> Arc<str> {
-    let symbol = text(symbol);
+    let symbol = without_module_hash(text(symbol));
     rust(&symbol).or_else(|| cpp(&symbol)).map_or(symbol, Arc::from)
+}
+
+/// LLVM adds `.llvm.NUMBER` to a function that it shares between modules. The number changes with each build.
+fn without_module_hash(symbol: Arc<str>) -> Arc<str> {
+    let Some((name, rest)) = symbol.split_once(".llvm.") else { return symbol };
+    let suffix = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+    let is_hash = suffix.len() < rest.len() && (suffix.is_empty() || suffix.starts_with('.'));
+    if is_hash { [name, suffix].concat().into() } else { symbol }
 }
 
 pub(super) fn is_mangled(symbol: &[u8]) -> bool {
@@ -67,6 +75,8 @@ mod tests {
             ("_ZN5space4Type4workEi", "space::Type::work(int)"),
             ("_Z5twiceIiET_S0_", "twice<int>(int)"),
             ("_Z4workv.cold", "work() [clone .cold]"),
+            ("_Z4workv.llvm.5036297862800901320.warm", "work() [clone .warm]"),
+            ("work.llvm.93", "work"),
         ] {
             assert_eq!(&*demangle(symbol.as_bytes()), name);
         }
@@ -74,8 +84,18 @@ mod tests {
 
     #[test]
     fn other_names_stay_exact() {
-        for name in ["f", "i", "RC4", "ZN3fooE", "_Zebra", "_Run", "work.part.0", "main.(*T).run", "größe"]
-        {
+        for name in [
+            "f",
+            "i",
+            "RC4",
+            "ZN3fooE",
+            "_Zebra",
+            "_Run",
+            "work.part.0",
+            "main.(*T).run",
+            "a.llvm.b",
+            "größe",
+        ] {
             assert_eq!(&*demangle(name.as_bytes()), name);
         }
         assert_eq!(&*demangle(b"caf\xe9"), r"caf\xe9");
