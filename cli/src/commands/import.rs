@@ -61,7 +61,7 @@ impl ImportArgs {
         let mut profile = consumer.finish()?;
         profile.meta.name = self.delivery.profile_name.clone().unwrap_or(profile.meta.name);
         self.delivery.save(&profile)?;
-        self.delivery.print_summary(&profile);
+        self.delivery.print_summary(&mut profile);
         self.delivery.show();
         Ok(0)
     }

@@ -123,11 +123,11 @@ impl RecordArgs {
         let stopped = session.finish();
 
         let with_recovery = |failure| offer_recovery(failure, spool_file.as_ref());
-        let (Converted { profile, perf_maps }, spooled) = consumer.finish().map_err(with_recovery)?;
+        let (Converted { mut profile, perf_maps }, spooled) = consumer.finish().map_err(with_recovery)?;
         self.delivery.save(&profile).map_err(with_recovery)?;
         spool_file.iter().filter(|_| !self.keep_spool).for_each(SpoolFile::remove);
         drop(signals);
-        self.delivery.print_summary(&profile);
+        self.delivery.print_summary(&mut profile);
 
         stopped?;
         ending.failure.map_or(Ok(()), Err)?;

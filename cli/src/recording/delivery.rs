@@ -8,7 +8,7 @@ use clap::{Args, ValueHint};
 use forkprof_converter::convert::quote;
 use forkprof_converter::model::Profile;
 use forkprof_converter::{file, firefox};
-use forkprof_reporter::{plain, summary};
+use forkprof_reporter::{hide_interpreter, plain, summary};
 use indicatif::HumanBytes;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
@@ -60,10 +60,12 @@ impl DeliveryArgs {
         }
     }
 
-    pub fn print_summary(&self, profile: &Profile) {
+    /// Changes the profile to what `report` shows, so call this after `save`.
+    pub fn print_summary(&self, profile: &mut Profile) {
         if self.quiet {
             return;
         }
+        hide_interpreter(profile);
         let name = shell_name(&self.output);
         let closing = match self.output.metadata().ok().filter(|written| written.is_file()) {
             Some(written) => format!(
