@@ -60,6 +60,25 @@ fn switching_is_not_taken_for_starting_and_exiting() {
 }
 
 #[test]
+fn programs_beside_a_storm_of_switches_keep_their_own_time() {
+    let lab = Lab::new();
+    lab.cc("switches", "");
+    lab.cc("spend", "");
+    let copy =
+        "{ TIMEFORMAT=\"%U %S\"; time dd if=/dev/zero of=/dev/null bs=1M count=20000 status=none; } 2>copy";
+    as_both_users(&lab, || {
+        let script = format!("./switches 200000 & {copy}; ./spend 200; wait");
+        let (profile, charged) = record_charged(&lab, &script);
+        let of = |program: &str| profile.ms_where(|stack| stack.program == program);
+        let copying: f64 = lab.read("copy").split_whitespace().map(|time| time.parse::<f64>().unwrap()).sum();
+        profile.assert_ms(&[], charged, 0.05);
+        assert_near("dd", of("dd"), 1e3 * copying, 0.2);
+        assert_near("spend", of("spend"), 200.0, 0.1);
+        lab.ok("rm copy");
+    });
+}
+
+#[test]
 fn a_task_that_was_never_sampled_has_its_time_under_a_label() {
     let lab = Lab::new();
     lab.cc("spend", "");

@@ -36,6 +36,11 @@ pub(crate) fn arguments(pid: Pid) -> Option<Vec<String>> {
     Some(text.split_terminator('\0').map(String::from).collect())
 }
 
+/// A thread's CPU time, its time in run queues and its count of time slices, for reading again and again.
+pub(crate) fn schedstat(Task { pid, tid }: Task) -> Option<File> {
+    File::open(path(pid, &format!("task/{}/schedstat", tid.0))?).ok()
+}
+
 /// `/proc/PID/status`.
 pub(crate) struct Status(String);
 

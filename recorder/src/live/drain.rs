@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::EventFd;
-use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE};
+use perf_event_open_sys::bindings::{
+    PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH,
+};
 
 use super::scout::{Request, ScoutHandle};
 use crate::arch::PERF_REGISTER_MASK;
@@ -27,6 +29,8 @@ pub(super) struct Chunk {
     pub cpu: Cpu,
     pub buffer: Buffer,
     pub ring_was_full: bool,
+    /// Two for each context switch.
+    pub switch_records: u64,
 }
 
 pub(super) struct Drain {
@@ -85,10 +89,11 @@ pub(super) fn copy_ring(
         let has_room =
             |&index: &usize| chunks[index].buffer.bytes.len() + LARGEST_RECORD <= Pool::BUFFER_SIZE;
         let index = open.filter(has_room).unwrap_or_else(|| {
-            chunks.push(Chunk { cpu, buffer: pool.lend(), ring_was_full: false });
+            chunks.push(Chunk { cpu, buffer: pool.lend(), ring_was_full: false, switch_records: 0 });
             chunks.len() - 1
         });
-        let bytes = &mut chunks[*open.insert(index)].buffer.bytes;
+        let Chunk { buffer: Buffer { bytes, .. }, switch_records, .. } = &mut chunks[*open.insert(index)];
+        *switch_records += u64::from(entry.kind() == PERF_RECORD_SWITCH);
         match entry.kind() {
             PERF_RECORD_SAMPLE if pool.bytes_lent() > MAX_BACKLOG => note_dropped(entry, with_ids, bytes),
             PERF_RECORD_SAMPLE => copy_sample(entry, with_ids, bytes),

@@ -61,7 +61,7 @@ impl Track {
     }
 }
 
-pub(super) fn parse(Chunk { cpu, buffer, ring_was_full }: Chunk, plan: &Plan, orderer: &mut Orderer) {
+pub(super) fn parse(Chunk { cpu, buffer, ring_was_full, .. }: Chunk, plan: &Plan, orderer: &mut Orderer) {
     let (buffer, layout) = (Arc::new(buffer), plan.layout());
     let mut last_time = 0;
     for (time, parsed) in entries(&buffer.bytes).filter_map(|entry| layout.parse(&buffer.bytes, entry, cpu)) {

@@ -20,8 +20,10 @@ const ROOMY_RING: usize = 2 << 20;
 pub(crate) enum Tap {
     /// Forks, execs, mappings and exits.
     SideBand,
-    /// The sampling clock, with a record for each context switch.
+    /// The sampling clock.
     Tick,
+    /// A record for each context switch. A recording that never turns these off gets them with its ticks.
+    Meter,
     /// A faster clock that runs in short bursts, to see tasks that end before their first tick.
     Burst,
     /// A stack at each context switch.
@@ -65,6 +67,11 @@ impl Plan {
         crate::event::burst_interval_ns(self.interval_ns)
     }
 
+    /// Whether `/proc` may stand in for the switch records for a while.
+    pub fn may_poll(&self) -> bool {
+        self.start_at_exec && !self.off_cpu
+    }
+
     /// The stack window that the ring has room for.
     pub fn window(&self) -> u32 {
         self.stack_size.min((self.sample_ring_size / 4 - 2048) as u32).next_multiple_of(8)
@@ -101,7 +108,8 @@ impl Plan {
             Tap::Tick => (sys::PERF_COUNT_SW_CPU_CLOCK, self.interval_ns),
             Tap::Burst => (sys::PERF_COUNT_SW_CPU_CLOCK, self.burst_interval_ns()?),
             Tap::Switch if self.off_cpu && self.kernel => (sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
-            Tap::Switch => return None,
+            Tap::Meter if self.may_poll() => (sys::PERF_COUNT_SW_DUMMY, 0),
+            Tap::Switch | Tap::Meter => return None,
         };
         let mut attr = software_event(config);
         attr.__bindgen_anon_1.sample_period = period;
@@ -119,7 +127,7 @@ impl Plan {
         attr.set_exclude_callchain_kernel((!self.kernel).into());
         attr.set_enable_on_exec((self.start_at_exec && tap != Tap::Burst).into());
         attr.set_disabled((self.start_at_exec || tap != Tap::SideBand).into());
-        attr.set_context_switch((tap == Tap::Tick).into());
+        attr.set_context_switch((tap == if self.may_poll() { Tap::Meter } else { Tap::Tick }).into());
         // Mappings of data matter only for marker files. They are many, so they avoid the ring that
         // wakes us for each record, unless the tick may be off when one is made.
         attr.set_mmap_data((tap == if self.start_at_exec { Tap::Tick } else { Tap::SideBand }).into());
@@ -151,7 +159,7 @@ impl Taps {
     /// Follows a thread, and whatever it starts from now on.
     pub fn follow(&self, tid: Tid) -> Result<(), Errno> {
         let mut opened = Vec::new();
-        for tap in [Tap::SideBand, Tap::Tick, Tap::Burst, Tap::Switch] {
+        for tap in [Tap::SideBand, Tap::Tick, Tap::Meter, Tap::Burst, Tap::Switch] {
             let Some(attr) = self.plan.attributes(tap) else { continue };
             for (cpu, samples, side_band) in &self.owners.0 {
                 let event = PerfEvent::open(attr, tid, Some(*cpu))?;

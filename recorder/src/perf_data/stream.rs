@@ -179,13 +179,22 @@ impl<R: Read> Splitter<R> {
     }
 
     fn refill(&mut self) {
-        let mut buffer = self.pool.lend();
-        buffer.bytes.extend_from_slice(self.rest());
-        let room = Pool::BUFFER_SIZE - buffer.bytes.len();
-        let read = self.source.by_ref().take(room as u64).read_to_end(&mut buffer.bytes);
-        // The records before an error are still good, so it counts only once there are no more.
-        self.is_damaged = read.is_err() && buffer.bytes.len() == self.rest().len();
-        self.is_starved = read.is_ok_and(|length| length < room);
+        let (mut buffer, kept) = (self.pool.lend_used(), self.rest().len());
+        buffer.bytes.resize(Pool::BUFFER_SIZE, 0);
+        buffer.bytes[..kept].copy_from_slice(self.rest());
+        let mut length = kept;
+        while length < Pool::BUFFER_SIZE && !self.is_starved {
+            match self.source.read(&mut buffer.bytes[length..]) {
+                Ok(read) => (length, self.is_starved) = (length + read, read == 0),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // The records before an error are still good, so it counts only once there are no more.
+                Err(_) => {
+                    self.is_damaged = length == kept;
+                    break;
+                }
+            }
+        }
+        buffer.bytes.truncate(length);
         (self.buffer, self.position) = (Arc::new(buffer), 0);
     }
 

@@ -20,6 +20,13 @@ impl Pool {
     pub const BUFFER_SIZE: usize = 256 << 10;
 
     pub fn lend(self: &Arc<Self>) -> Buffer {
+        let mut buffer = self.lend_used();
+        buffer.bytes.clear();
+        buffer
+    }
+
+    /// Still holds what its last user left, so that reading into it needs no zeroing first.
+    pub fn lend_used(self: &Arc<Self>) -> Buffer {
         self.lent.fetch_add(1, Ordering::Relaxed);
         let reused = self.free.lock().ok().and_then(|mut free| free.pop());
         Buffer {
@@ -44,7 +51,6 @@ impl Drop for Buffer {
         if let Some(pool) = &self.pool
             && let Ok(mut free) = pool.free.lock()
         {
-            self.bytes.clear();
             free.push(std::mem::take(&mut self.bytes));
             pool.lent.fetch_sub(1, Ordering::Relaxed);
         }

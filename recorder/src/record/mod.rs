@@ -89,6 +89,15 @@ pub(crate) enum Body {
         on: bool,
     },
     Storm(Storm),
+    /// While this is on, [`Body::Ran`] takes the place of switches.
+    Polling {
+        on: bool,
+    },
+    /// A thread's CPU time since the last such record, or since polling began.
+    Ran {
+        tid: Tid,
+        cpu_ns: u64,
+    },
     RunStarted,
     RunEnded {
         pid: Pid,

@@ -11,6 +11,8 @@ pub(super) struct Clock {
     running: Option<(Cpu, u64)>,
     /// CPU time less the weights of ticks. Below 0 where a thread took over another's running timer.
     balance_ns: i64,
+    /// The part of the CPU time that only ticks have told of, until a reading replaces it.
+    estimated_ns: u64,
     early_ns: u64,
     early_in_burst_ns: u64,
     /// A bit for each CPU that it has run on, modulo 64.
@@ -50,12 +52,28 @@ impl Clock {
         }
     }
 
-    pub fn add(&mut self, ns: u64, timing: Timing) {
+    fn add(&mut self, ns: u64, timing: Timing) {
         let early = ns.min(self.early_time_left(timing));
         self.cpu_ns = self.cpu_ns.saturating_add(ns);
         self.early_ns += early;
         self.early_in_burst_ns += if timing.storm == Storm::InBurst { early } else { 0 };
         self.balance_ns = self.balance_ns.saturating_add_unsigned(ns - early);
+    }
+
+    pub fn estimate(&mut self, ns: u64) {
+        self.estimated_ns = self.estimated_ns.saturating_add(ns);
+        self.cpu_ns = self.cpu_ns.saturating_add(ns);
+        self.balance_ns = self.balance_ns.saturating_add_unsigned(ns);
+    }
+
+    pub fn keep_estimate(&mut self) {
+        self.estimated_ns = 0;
+    }
+
+    pub fn replace_estimate(&mut self, measured_ns: u64) {
+        let estimated_ns = std::mem::take(&mut self.estimated_ns);
+        self.cpu_ns = self.cpu_ns - estimated_ns + measured_ns;
+        self.balance_ns += measured_ns as i64 - estimated_ns as i64;
     }
 
     fn early_time_left(&self, timing: Timing) -> u64 {

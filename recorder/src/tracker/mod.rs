@@ -60,6 +60,7 @@ pub(crate) struct Tracker {
     timing: Timing,
     /// `None` while sampling is off.
     sampling_since: Option<u64>,
+    is_polling: bool,
     is_blind: bool,
     /// Processes that showed up unannounced, of which a snapshot is wanted.
     strangers: Vec<Pid>,
@@ -115,6 +116,7 @@ impl Tracker {
                 storm: Storm::Calm,
             },
             sampling_since: Some(0),
+            is_polling: false,
             is_blind: false,
             strangers: Vec::new(),
             frames: Frames::new(options.content.symbol_dirs.as_slice().into()),
@@ -150,6 +152,8 @@ impl Tracker {
                 self.charge_all(time);
                 self.timing.storm = storm;
             }
+            Body::Polling { on } => self.set_polling(time, on),
+            Body::Ran { tid, cpu_ns } => self.ran(time, tid, cpu_ns),
             Body::RunStarted => self.output.push(Event::RunStarted { time }),
             Body::RunEnded { pid, exit_status, charged_ns } => {
                 self.end_process(time, pid, Ending::StillRunning);

@@ -12,7 +12,10 @@ const UNKNOWN_NAME: &str = "[unknown]";
 impl Tracker {
     pub(super) fn lost(&mut self, time: u64, cpu: Option<Cpu>, records: u64) {
         let mut since = time;
-        if let Some(cpu) = cpu.filter(|_| self.options.has_switches) {
+        if self.is_polling {
+            self.threads.values_mut().for_each(|thread| thread.clock.note_loss());
+        }
+        if let Some(cpu) = cpu.filter(|_| self.has_switches()) {
             let state = self.cpu(cpu);
             state.pending_loss += records;
             since = Some(state.last_record).filter(|&last| last > 0).unwrap_or(time).min(time);

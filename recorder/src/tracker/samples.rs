@@ -22,21 +22,22 @@ impl Tracker {
         if !self.threads.get_mut(&tid).is_some_and(|thread| thread.accepts_source(sample)) {
             return;
         }
-        if self.options.has_switches {
+        let has_switches = self.has_switches();
+        if has_switches {
             self.seen_running(time, tid, sample.cpu);
         }
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        if self.options.has_switches {
+        if has_switches {
             thread.clock.charge(time, self.timing);
-        } else {
-            thread.clock.add(sample.weight_ns, self.timing);
+        } else if sample.trigger == Trigger::Tick {
+            thread.clock.estimate(sample.weight_ns);
         }
         if self.is_blind {
             thread.clock.note_loss();
             self.output.push(Event::Lost { span: time..time, records: 1 });
             return;
         }
-        let kind = match (sample.trigger, thread.clock.is_early(self.timing)) {
+        let kind = match (sample.trigger, has_switches && thread.clock.is_early(self.timing)) {
             (Trigger::Switch, _) => None,
             (Trigger::Burst, true) if self.timing.storm == Storm::InBurst => Some(SampleKind::Burst),
             (Trigger::Burst, _) => return,

@@ -17,8 +17,29 @@ impl Tracker {
         &mut self.cpus[index]
     }
 
+    pub(super) fn has_switches(&self) -> bool {
+        self.options.has_switches && !self.is_polling
+    }
+
+    pub(super) fn set_polling(&mut self, time: u64, on: bool) {
+        for tid in self.threads.keys().copied().collect::<Vec<_>>() {
+            self.stop_thread(time, tid);
+        }
+        self.threads.values_mut().for_each(|thread| thread.clock.keep_estimate());
+        self.is_polling = on;
+        // Whoever is next seen running with no switch has run since now.
+        self.sampling_since = self.sampling_since.map(|_| time);
+    }
+
+    pub(super) fn ran(&mut self, time: u64, tid: Tid, cpu_ns: u64) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.is_polling) {
+            thread.clock.replace_estimate(cpu_ns);
+            self.report_unsampled(time, tid, MISSED_TICKS_AT_A_TIME);
+        }
+    }
+
     pub(super) fn switch_in(&mut self, time: u64, tid: Tid, cpu: Cpu) {
-        if self.options.has_switches && self.sampling_since.is_some() {
+        if self.has_switches() && self.sampling_since.is_some() {
             self.end_wait(time, tid);
             self.occupy(cpu, tid, time);
             let state = self.cpu(cpu);
@@ -27,7 +48,7 @@ impl Tracker {
     }
 
     pub(super) fn switch_out(&mut self, time: u64, tid: Tid, cpu: Cpu, preempted: bool) {
-        if !self.options.has_switches || self.sampling_since.is_none() {
+        if !self.has_switches() || self.sampling_since.is_none() {
             return;
         }
         self.seen_running(time, tid, cpu);

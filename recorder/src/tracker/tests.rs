@@ -200,6 +200,22 @@ fn cpu_time_comes_from_switches_and_what_no_tick_covers_is_labelled() {
 }
 
 #[test]
+fn while_polling_readings_replace_what_ticks_estimated() {
+    let mut script = Script::new();
+    script.map(10, 1..2, Some("a")).after(1000).tick(10, 10, 1).then(Body::Polling { on: true });
+    script.after(20_000).tick(10, 10, 1).then(Body::SwitchIn { tid: Tid(10), cpu: 0 });
+    script.after(20_000).then(Body::Ran { tid: Tid(10), cpu_ns: 9000 }).after(5000).tick(10, 10, 1);
+    script.then(Body::Polling { on: false }).after(1000).tick(10, 10, 1);
+    let events = script.finish();
+    assert_eq!((leaves(&events).len(), cpu_time(&events, 10)), (4, 12_000));
+    assert!(
+        events
+            .iter()
+            .any(|event| matches!(event, Event::Unsampled { cpu_ns: 8000, reason: Reason::Kernel, .. }))
+    );
+}
+
+#[test]
 fn time_while_sampling_is_off_is_left_out_and_mappings_are_not() {
     let mut script = Script::new();
     script.after(100).then(Body::Sampling { on: false }).after(9000).map(10, 1..2, Some("a")).tick(10, 10, 1);

@@ -7,6 +7,7 @@ mod echoes;
 mod leftovers;
 mod opener;
 mod perf_map;
+mod polling;
 mod processes;
 mod rest;
 mod tail;
@@ -29,6 +30,7 @@ use crate::time::{self, MILLISECOND};
 use bursts::Bursts;
 use echoes::Echoes;
 pub(crate) use opener::open_mapped;
+use polling::Polling;
 pub(super) use processes::Processes;
 use rest::Rest;
 
@@ -93,22 +95,30 @@ pub(super) struct Scout {
     pub batches: Sender<Batch>,
 }
 
+/// What follows the records as they are read.
+struct Watch {
+    bursts: Bursts,
+    polling: Polling,
+    echoes: Echoes,
+}
+
 impl Scout {
     pub fn run(mut self) {
-        let mut bursts = Bursts::new(self.taps.clone());
-        let (mut bytes, mut echoes, mut rest) = (Vec::new(), Echoes::default(), Rest::default());
+        let (bursts, polling) = (Bursts::new(self.taps.clone()), Polling::new(self.taps.clone()));
+        let mut watch = Watch { bursts, polling, echoes: Echoes::default() };
+        let (mut bytes, mut rest) = (Vec::new(), Rest::default());
         loop {
             let look = self.processes.next_look().map(|due| due.max(rest.until));
-            self.wait(rest.until, bursts.next_change().into_iter().chain(look).min());
-            bursts.advance(&mut self.processes.records);
+            self.wait(rest.until, watch.bursts.next_change().into_iter().chain(look).min());
+            watch.bursts.advance(&mut self.processes.records);
             // Requests come first, so that the rings are then read to at least the time of a flush.
             let requests: Vec<_> = self.requests.try_iter().collect();
-            if self.read_rings(&mut bytes, &mut bursts, &mut echoes) {
+            if self.read_rings(&mut bytes, &mut watch) {
                 rest.after_reading(time::now(), self.processes.last_new_file());
             }
             self.processes.look();
             for request in requests {
-                if !self.serve(request) {
+                if !self.serve(request, &mut watch.polling) {
                     return;
                 }
             }
@@ -132,7 +142,7 @@ impl Scout {
     }
 
     /// Tells whether there was anything to read.
-    fn read_rings(&mut self, bytes: &mut Vec<u8>, bursts: &mut Bursts, echoes: &mut Echoes) -> bool {
+    fn read_rings(&mut self, bytes: &mut Vec<u8>, Watch { bursts, polling, echoes }: &mut Watch) -> bool {
         bytes.clear();
         let mut spans = Vec::new();
         for ring in &mut self.rings {
@@ -162,6 +172,7 @@ impl Scout {
                 }
                 Parsed::Complete(body) => {
                     bursts.observe(time, &body);
+                    polling.observe(time, &body, &mut self.processes.records);
                     self.processes.follow(time, body);
                 }
                 Parsed::Sample(_) => {}
@@ -175,7 +186,7 @@ impl Scout {
     }
 
     /// Tells whether to go on.
-    fn serve(&mut self, request: Request) -> bool {
+    fn serve(&mut self, request: Request, polling: &mut Polling) -> bool {
         match request {
             Request::Pass(record) => self.processes.records.push(record),
             Request::Adopt(roots, done) => {
@@ -192,6 +203,8 @@ impl Scout {
                 for pid in self.strangers.try_iter() {
                     self.processes.describe(time::now(), pid);
                 }
+                polling
+                    .advance(chunks.iter().map(|chunk| chunk.switch_records / 2).sum(), &mut self.processes);
                 self.processes.read_files(is_last);
                 let watermark = if is_last { time::now() } else { until - LATENESS_NS };
                 let batch = Batch { chunks, records: std::mem::take(&mut self.processes.records), watermark };
