@@ -9,7 +9,7 @@ use crate::convert::stacks::Label;
 
 /// Bursts stand for the others only if they met this many tasks, and need no more scaling than this.
 const LEAST_TASKS: u64 = 4;
-const MOST_SCALING: u64 = 40;
+const MOST_SCALING: u64 = 50;
 /// A run shorter than this many intervals is itself a short task, and is pooled with the others like it.
 const SHORT_RUN: u64 = 10;
 

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::event::burst_interval_ns;
 use crate::ids::Tid;
 use crate::perf::{Tap, Taps};
 use crate::record::{Body, Record, Storm};
@@ -13,7 +14,7 @@ use crate::time;
 /// These are in sampling intervals. A short task lives less than this, waits for a CPU included.
 const SHORT_LIFE: u64 = 10;
 const BURST: u64 = 2;
-const MEAN_GAP: u64 = 18;
+const MEAN_GAP: u64 = 26;
 /// A storm is `STORM_TASKS` short tasks within this long, and lasts until there has been no sign of it for as long.
 const STORM_WINDOW: u64 = 250;
 const STORM_TASKS: usize = 3;
@@ -119,6 +120,8 @@ impl Bursts {
             _ => Some(switched + gap((MEAN_GAP * interval).max(GAP_PER_SWITCHING_TIME * (switched - now)))),
         };
         self.state = next;
-        records.push(Record { time: now.midpoint(switched), body: Body::Storm(next) });
+        // A clock that has just been started is silent for a whole interval, where a running one would be for half.
+        let lag = burst_interval_ns(interval).filter(|_| next == Storm::InBurst).map_or(0, |fast| fast / 2);
+        records.push(Record { time: now.midpoint(switched) + lag, body: Body::Storm(next) });
     }
 }
