@@ -28,7 +28,7 @@ impl Session<'_> {
         self.scout.ask(Request::Adopt(vec![root], done));
         // If the scout has died, `finish` says so.
         let _ = is_done.recv();
-        self.scout.tell(Body::RunStarted);
+        self.scout.tell(Body::RunStarted { launches: false });
         self.start_timetable();
         on_attached();
         let mut interrupted_by = None;

@@ -33,7 +33,7 @@ impl Session<'_> {
         self.start_timetable();
         let charged_before = charged_to_children();
         let mut command = self.prepare(command, streams)?;
-        self.scout.tell(Body::RunStarted);
+        self.scout.tell(Body::RunStarted { launches: true });
         let pid = command.spawn().map_err(|cause| spawn_error(&command, cause))?.id();
         drop(command);
         let (status, interrupted_by) = self.wait_for(unistd::Pid::from_raw(pid as i32))?;

@@ -67,14 +67,8 @@ pub(super) fn parse(Chunk { cpu, buffer, ring_was_full, .. }: Chunk, plan: &Plan
     for (time, parsed) in entries(&buffer.bytes).filter_map(|entry| layout.parse(&buffer.bytes, entry, cpu)) {
         let body = match parsed {
             Parsed::Sample(raw) => {
-                let weight_ns = raw.period.unwrap_or(plan.interval_ns);
-                Body::Sample(Box::new(Sample {
-                    raw,
-                    cpu,
-                    trigger: plan.trigger(weight_ns),
-                    weight_ns,
-                    buffer: buffer.clone(),
-                }))
+                let (trigger, weight_ns) = plan.trigger(raw.period.unwrap_or(plan.interval_ns));
+                Body::Sample(Box::new(Sample { raw, cpu, trigger, weight_ns, buffer: buffer.clone() }))
             }
             // Asking for mappings of data brings these too, but the side band has already told of them.
             Parsed::Complete(Body::Fork { .. } | Body::Exit { .. }) => continue,

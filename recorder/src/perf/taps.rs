@@ -92,13 +92,21 @@ impl Plan {
         }
     }
 
-    /// The events share their rings, and are told apart by their periods.
-    pub fn trigger(&self, period: u64) -> Trigger {
-        match period {
-            1 => Trigger::Switch,
-            _ if period == self.interval_ns => Trigger::Tick,
-            _ => Trigger::Burst,
+    /// Which event made a sample with this period, and the time that it stands for.
+    ///
+    /// The events share their rings, and are told apart by their periods. Some kernels give a late
+    /// sample a multiple of its period, but it has not seen where the time before it went.
+    pub fn trigger(&self, period: u64) -> (Trigger, u64) {
+        match self.burst_interval_ns() {
+            _ if period == 1 => (Trigger::Switch, 0),
+            Some(fast) if !period.is_multiple_of(self.interval_ns) => (Trigger::Burst, fast),
+            _ => (Trigger::Tick, self.interval_ns),
         }
+    }
+
+    /// A few nanoseconds over the bursts' interval, so that its multiples are not those of the ticks'.
+    fn burst_period(&self) -> Option<u64> {
+        (self.burst_interval_ns()?..).find(|&period| common_divisor(period, self.interval_ns) == 1)
     }
 
     /// `None` for a tap that this recording does without.
@@ -106,7 +114,7 @@ impl Plan {
         let (config, period) = match tap {
             Tap::SideBand => (sys::PERF_COUNT_SW_DUMMY, 0),
             Tap::Tick => (sys::PERF_COUNT_SW_CPU_CLOCK, self.interval_ns),
-            Tap::Burst => (sys::PERF_COUNT_SW_CPU_CLOCK, self.burst_interval_ns()?),
+            Tap::Burst => (sys::PERF_COUNT_SW_CPU_CLOCK, self.burst_period()?),
             Tap::Switch if self.off_cpu && self.kernel => (sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
             Tap::Meter if self.may_poll() => (sys::PERF_COUNT_SW_DUMMY, 0),
             Tap::Switch | Tap::Meter => return None,
@@ -140,6 +148,10 @@ impl Plan {
         }
         Some(attr)
     }
+}
+
+fn common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
 }
 
 impl Taps {
@@ -196,5 +208,31 @@ impl Taps {
 
     pub fn is_sampling(&self) -> bool {
         self.is_sampling.load(Ordering::Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_sample_keeps_its_event_and_its_weight() {
+        for rate in [1, 99, 1000, 4000, 5000, 10_000, 100_000] {
+            let interval_ns = crate::time::SECOND / rate;
+            let plan = Plan {
+                interval_ns,
+                stack_size: 0,
+                sample_ring_size: 0,
+                kernel: false,
+                off_cpu: false,
+                start_at_exec: true,
+                with_ids: false,
+            };
+            for periods in 1..=1000 {
+                assert_eq!(plan.trigger(periods * interval_ns), (Trigger::Tick, interval_ns));
+                let burst = plan.burst_period().map(|period| plan.trigger(periods * period));
+                assert_eq!(burst, plan.burst_interval_ns().map(|fast| (Trigger::Burst, fast)));
+            }
+        }
     }
 }

@@ -98,7 +98,10 @@ pub(crate) enum Body {
         tid: Tid,
         cpu_ns: u64,
     },
-    RunStarted,
+    RunStarted {
+        /// Whether a command is about to be started, and not attached to.
+        launches: bool,
+    },
     RunEnded {
         pid: Pid,
         exit_status: i32,

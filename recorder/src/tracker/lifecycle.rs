@@ -20,9 +20,6 @@ const SCRIPT_ARGUMENTS: usize = 3;
 impl Tracker {
     pub(super) fn fork(&mut self, time: u64, task: Task, parent: Task) {
         if self.is_ours(parent.pid) {
-            if task.is_leader() {
-                self.launching.insert(task.pid);
-            }
             return;
         }
         let inherited_name = self.threads.get(&parent.tid).map(|thread| thread.name.clone());
@@ -35,7 +32,7 @@ impl Tracker {
     }
 
     pub(super) fn exec(&mut self, time: u64, pid: Pid, cpu: Cpu, name: Arc<str>) {
-        self.launching.remove(&pid);
+        self.is_launching &= self.processes.contains_key(&pid);
         let parent = self.processes.get(&pid).map(|process| process.parent).or(self.options.own_pid);
         // This also ends a thread that was not the leader: it has taken the leader's id, and never exits.
         self.end_process(time, pid, Ending::Exec);
@@ -45,7 +42,6 @@ impl Tracker {
     }
 
     pub(super) fn exit(&mut self, time: u64, task: Task) {
-        self.launching.remove(&task.pid);
         self.end_thread(time, task.tid);
         if let Some(process) = self.processes.get(&task.pid).filter(|process| process.threads.is_empty()) {
             let is_setuid = process.is_in_exec && process.space.has_no_code() && !self.is_blind;
@@ -102,8 +98,9 @@ impl Tracker {
         }
     }
 
+    /// The kernel starts the command's clock a moment before it reports the exec, so a tick can come first.
     pub(super) fn is_ours(&self, pid: Pid) -> bool {
-        self.options.own_pid == Some(pid) || self.launching.contains(&pid)
+        self.options.own_pid == Some(pid) || self.is_launching && !self.processes.contains_key(&pid)
     }
 
     /// Ends any process that still has this pid: its exit was lost.

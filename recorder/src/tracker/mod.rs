@@ -56,7 +56,8 @@ pub(crate) struct Tracker {
     processes: FxHashMap<Pid, Process>,
     threads: FxHashMap<Tid, Thread>,
     cpus: Vec<CpuState>,
-    launching: FxHashSet<Pid>,
+    /// The command has been forked, or is about to be, and its exec has not come yet.
+    is_launching: bool,
     timing: Timing,
     /// `None` while sampling is off.
     sampling_since: Option<u64>,
@@ -109,7 +110,7 @@ impl Tracker {
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             cpus: Vec::new(),
-            launching: FxHashSet::default(),
+            is_launching: false,
             timing: Timing {
                 interval_ns: options.interval_ns.max(1),
                 kernel_sampled: options.kernel_sampled,
@@ -139,7 +140,7 @@ impl Tracker {
             Body::Lost { cpu, records } => self.lost(time, cpu, records),
             Body::Throttled => self.output.push(Event::Throttled { time }),
             Body::RingFull { cpu } => self.ring_full(time, cpu),
-            Body::Blind => self.is_blind = true,
+            Body::Blind => (self.is_blind, self.is_launching) = (true, false),
             Body::Snapshot(snapshot) => self.adopt(time, *snapshot),
             Body::CaughtUp { alive } => self.catch_up(time, &alive),
             Body::Arguments { pid, read_from, arguments } => self.arguments(pid, read_from, arguments.into()),
@@ -154,7 +155,10 @@ impl Tracker {
             }
             Body::Polling { on } => self.set_polling(time, on),
             Body::Ran { tid, cpu_ns } => self.ran(time, tid, cpu_ns),
-            Body::RunStarted => self.output.push(Event::RunStarted { time }),
+            Body::RunStarted { launches } => {
+                self.is_launching = launches;
+                self.output.push(Event::RunStarted { time });
+            }
             Body::RunEnded { pid, exit_status, charged_ns } => {
                 self.end_process(time, pid, Ending::StillRunning);
                 self.output.push(Event::RunEnded { time, pid, exit_status, charged_ns });

@@ -30,7 +30,7 @@ impl Script {
             ..TrackerOptions::default()
         };
         let mut script = Self { tracker: Tracker::new(options), time: 1 };
-        script.then(Body::Fork { task: task(10, 10), parent: task(OWN, OWN) }).exec(10, "first");
+        script.then(Body::RunStarted { launches: true }).fork(10, 10, OWN).exec(10, "first");
         script
     }
 
@@ -236,6 +236,14 @@ fn no_sample_is_named_while_mappings_are_being_lost() {
             .iter()
             .any(|event| matches!(event, Event::Unsampled { cpu_ns: 1000, reason: Reason::Lost, .. }))
     );
+}
+
+#[test]
+fn a_tick_just_before_the_commands_exec_is_no_process() {
+    let mut script = Script::new();
+    script.then(Body::RunStarted { launches: true }).exec(10, "daemon").tick(20, 20, 1).exec(20, "second");
+    assert_eq!(script.tick(99, 99, 1).tracker.take_strangers(), [Pid(99)]);
+    assert_eq!(lives(&script.finish())[2..5], ["10 Exec daemon", "20 Exec second", "99 Found [unknown]"]);
 }
 
 #[test]
