@@ -141,9 +141,10 @@ impl Report {
         text::render(self, terminal)
     }
 
-    /// The rows alone, if there are any.
-    pub(crate) fn to_table(&self, terminal: Terminal) -> Option<String> {
-        (!self.rows.is_empty()).then(|| text::table(self, self.cpu_ms).render(terminal))
+    /// The rows that have time of their own, if there are any.
+    pub(crate) fn into_table(mut self, terminal: Terminal) -> Option<String> {
+        self.rows.retain(|row| row.self_ms > 0.0);
+        (!self.rows.is_empty()).then(|| text::table(&self, self.cpu_ms).render(terminal))
     }
 }
 

@@ -16,6 +16,9 @@ const LARGE_NS: u64 = 20_000_000;
 /// Every stripped program has a few unnamed frames at its root.
 const LARGE_SHARE_OF_FRAMES: f64 = 0.25;
 
+/// Below this interval, taking a sample can last longer than the wait for the next.
+const SAFE_INTERVAL_NS: u64 = 50_000;
+
 const OLD_PYTHON: &str = "a Python older than 3.12";
 
 /// CPU time, by what is missing from its stacks.
@@ -31,6 +34,7 @@ struct Gaps {
     /// In a runtime, with none of the script's own functions on the stack.
     in_runtime: FxHashMap<&'static str, u64>,
     kernel_label: u64,
+    not_sampled_label: u64,
 }
 
 /// What a stack holds, worked out from its parent's.
@@ -73,6 +77,7 @@ impl Gaps {
             if ns > 0 {
                 gaps.add(contents, ns);
                 gaps.kernel_label += if &*function.name == labels::KERNEL { ns } else { 0 };
+                gaps.not_sampled_label += if &*function.name == labels::NOT_SAMPLED { ns } else { 0 };
             }
         }
         gaps
@@ -112,7 +117,13 @@ pub fn for_gaps(selection: &Selection, recording: &Recording) -> Vec<String> {
     advice.extend(for_unnamed(selection, &gaps, large));
     advice.extend(for_truncated(profile, recording, &gaps, large));
     advice.extend(for_generated(recording, &gaps, large));
-    if let Some(share) = large(gaps.kernel_label).filter(|_| !recording.kernel_sampled) {
+    if let Some(share) = large(gaps.kernel_label + gaps.not_sampled_label)
+        .filter(|_| profile.meta.interval_ns < SAFE_INTERVAL_NS)
+    {
+        advice.push(format!(
+            "{share} of the time has no sample. At this rate the timer skips ticks; lower --rate."
+        ));
+    } else if let Some(share) = large(gaps.kernel_label).filter(|_| !recording.kernel_sampled) {
         advice.push(format!("{share} of the time is in the kernel, which this user may not sample. Root or CAP_PERFMON shows its stacks."));
     }
     advice.extend(setuid(profile));
@@ -241,6 +252,17 @@ mod tests {
         assert!(advice("app", "main;app+0x10", false).contains("in unnamed code, most of all in /app/app."));
         assert!(advice("app", "app+0x10;memcpy", false).contains("no name, most of all in /app/app."));
         assert_eq!(advice("app", "app+0x10;start;main;run;memcpy", false), "");
+    }
+
+    #[test]
+    fn a_lower_rate_is_suggested_only_where_the_timer_cannot_keep_up() {
+        let mut fixture = Fixture::new();
+        fixture.spend("app", labels::NOT_SAMPLED, 100.0);
+        for (interval_ns, is_too_fast) in [(1_000_000, false), (10_000, true)] {
+            fixture.profile.meta.interval_ns = interval_ns;
+            let selection = Selection::new(&fixture.profile, Filter::default()).unwrap();
+            assert_eq!(for_gaps(&selection, &Recording::default()).concat().contains("--rate"), is_too_fast);
+        }
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
         out.extend(
             Report::new(&selection, view, Limit::Top(top))
                 .ok()
-                .and_then(|report| report.to_table(terminal))
+                .and_then(|report| report.into_table(terminal))
                 .map(|table| format!("\n{table}")),
         );
     }
