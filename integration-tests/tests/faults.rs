@@ -79,6 +79,16 @@ fn a_disk_that_fills_costs_neither_the_command_nor_the_earlier_profile_nor_the_s
 }
 
 #[test]
+fn a_command_that_removes_the_outputs_folder_does_not_cost_the_profile() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    let record = "mkdir out tmp; TMPDIR=tmp forkprof record -o out/p.gz -- sh -c './spend 100; rm -r out'";
+    lab.fails(record, 125, "tmp/forkprof-");
+    lab.ok("mv tmp/forkprof-*.json.gz profile.json.gz");
+    lab.profile().assert_ms(&["main", "work"], 100.0, 0.2);
+}
+
+#[test]
 fn a_loss_is_counted_and_later_samples_are_right() {
     let lab = Lab::new();
     lab.cc("spend", "");

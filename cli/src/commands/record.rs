@@ -19,7 +19,7 @@ use crate::answers::verdict::percentage;
 use crate::failure::{Failure, Outcome};
 use crate::recording::Consumer;
 use crate::recording::arguments::{NamingArgs, SamplingArgs};
-use crate::recording::delivery::{DeliveryArgs, explain, shell_name};
+use crate::recording::delivery::{DeliveryArgs, explain, rescue, shell_name};
 use crate::recording::spool::{self, FLUSH_INTERVAL, Spool, SpoolFile};
 
 const LONGEST_NAME: usize = 60;
@@ -122,9 +122,11 @@ impl RecordArgs {
             .inspect_err(|_| spool_file.iter().for_each(SpoolFile::remove))?;
         let stopped = session.finish();
 
-        let with_recovery = |failure| offer_recovery(failure, spool_file.as_ref());
-        let (Converted { mut profile, perf_maps }, spooled) = consumer.finish().map_err(with_recovery)?;
-        self.delivery.save(&profile).map_err(with_recovery)?;
+        let (Converted { mut profile, perf_maps }, spooled) =
+            consumer.finish().map_err(|failure| offer_recovery(failure, spool_file.as_ref(), None))?;
+        self.delivery
+            .save(&profile)
+            .map_err(|failure| offer_recovery(failure, spool_file.as_ref(), Some(&profile)))?;
         spool_file.iter().filter(|_| !self.keep_spool).for_each(SpoolFile::remove);
         drop(signals);
         self.delivery.print_summary(&mut profile);
@@ -259,14 +261,22 @@ fn consume(
     (converter.finish(), spooled)
 }
 
-fn offer_recovery(failure: Failure, spool: Option<&SpoolFile>) -> Failure {
-    let Some(spool) = spool.filter(|spool| spool.exists()) else { return failure };
-    let error = anyhow!(
-        "{:#}. What was recorded stays; `forkprof import {}` makes a profile of it",
-        failure.error,
-        shell_name(&spool.path)
-    );
-    Failure { error, ..failure }
+/// Says where the recording is. If the command has removed the spool, `profile` is all that is left of it.
+fn offer_recovery(failure: Failure, spool: Option<&SpoolFile>, profile: Option<&Profile>) -> Failure {
+    let recovery = match spool {
+        Some(spool) if spool.exists() => Some(format!(
+            "What was recorded stays; `forkprof import {}` makes a profile of it",
+            shell_name(&spool.path)
+        )),
+        Some(_) => profile
+            .and_then(|profile| rescue(profile).ok())
+            .map(|path| format!("The profile is in {} instead", shell_name(&path))),
+        None => None,
+    };
+    match recovery {
+        Some(recovery) => Failure { error: anyhow!("{:#}. {recovery}", failure.error), ..failure },
+        None => failure,
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

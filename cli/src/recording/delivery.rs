@@ -97,6 +97,13 @@ impl DeliveryArgs {
     }
 }
 
+/// Saves a profile among the temporary files, where only its owner can read it.
+pub fn rescue(profile: &Profile) -> io::Result<PathBuf> {
+    let path = tempfile::Builder::new().prefix("forkprof-").suffix(".json.gz").tempfile()?.into_temp_path();
+    firefox::write(&path, profile)?;
+    Ok(path.keep()?)
+}
+
 pub fn shell_name(path: &Path) -> String {
     quote(&[path.to_string_lossy()])
 }
