@@ -108,6 +108,21 @@ fn a_loss_is_counted_and_later_samples_are_right() {
 }
 
 #[test]
+fn a_loss_that_lasts_to_the_end_is_counted() {
+    let lab = Lab::new();
+    lab.cc("switches", "");
+    let mut recorder =
+        lab.start("exec forkprof record -- sh -c 'kill -STOP $PPID; ./switches 100000; touch done'");
+    wait_until("the command has ended", || lab.path("done").exists());
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    recorder.signal(Signal::SIGCONT);
+    assert_eq!(recorder.finish().status, 0);
+    // Each of the 200,000 switches is two records, and a ring holds 175,000 at most.
+    let lost = lab.profile().json["meta"]["forkprof"]["lostSamples"].as_u64().unwrap();
+    assert!(lost > 100_000, "{lost}");
+}
+
+#[test]
 fn crowds_keep_their_stacks_and_names() {
     let lab = Lab::new();
     lab.cc("tasks", "");

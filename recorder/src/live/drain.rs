@@ -12,8 +12,8 @@ use perf_event_open_sys::bindings::{
 
 use super::scout::{Request, ScoutHandle};
 use crate::arch::PERF_REGISTER_MASK;
-use crate::perf::{Entry, Ring};
-use crate::record::{Buffer, Cpu, Pool};
+use crate::perf::{Entry, Ring, Taps};
+use crate::record::{Body, Buffer, Cpu, Pool};
 use crate::time;
 
 /// What has been copied is handed on after this long, or sooner once a buffer is full.
@@ -35,15 +35,14 @@ pub(super) struct Chunk {
 
 pub(super) struct Drain {
     pub rings: Vec<Ring>,
-    /// Whether records have an event's id after their time.
-    pub with_ids: bool,
+    pub taps: Arc<Taps>,
     pub stop: Arc<EventFd>,
     pub scout: ScoutHandle,
 }
 
 impl Drain {
     pub fn run(mut self) {
-        let pool = Arc::new(Pool::default());
+        let (pool, with_ids) = (Arc::new(Pool::default()), self.taps.plan().with_ids);
         loop {
             let due = time::now() + PERIOD_NS;
             let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
@@ -51,14 +50,27 @@ impl Drain {
                 let is_last = self.wait(due);
                 let until = time::now();
                 for ring in &mut self.rings {
-                    copy_ring(ring, &pool, self.with_ids, &mut chunks, &mut mappings);
+                    copy_ring(ring, &pool, with_ids, &mut chunks, &mut mappings);
                 }
                 if is_last || until >= due || chunks.len() > self.rings.len() {
                     break (until, is_last);
                 }
             };
+            if is_last {
+                self.tell_last_losses();
+            }
             if !self.scout.ask(Request::Flush { chunks, mappings, until, is_last }) || is_last {
                 return;
+            }
+        }
+    }
+
+    /// The kernel reports a loss only with the ring's next record, which may never come.
+    fn tell_last_losses(&self) {
+        for ring in &self.rings {
+            let records = self.taps.lost_records(ring.cpu).saturating_sub(ring.reported_losses);
+            if records > 0 {
+                self.scout.tell(Body::Lost { cpu: Some(ring.cpu), records });
             }
         }
     }

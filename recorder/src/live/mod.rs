@@ -155,8 +155,8 @@ impl<'a> Session<'a> {
         let (stranger_sender, strangers) = crossbeam_channel::unbounded();
         let processes = Processes::new(options.jit, options.memory);
         let Rings { samples, side_band } = rings;
-        session
-            .spawn("drain", move || Drain { rings: samples, with_ids: plan.with_ids, stop, scout }.run())?;
+        let drain = Drain { rings: samples, taps: taps.clone(), stop, scout };
+        session.spawn("drain", move || drain.run())?;
         session.spawn("scout", move || {
             Scout { rings: side_band, taps, processes, bell, requests, strangers, batches: batch_sender }
                 .run();

@@ -43,6 +43,21 @@ impl PerfEvent {
         Errno::result(fd).map(|fd| Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
+    /// As `open`, with a count for [`Self::lost_records`] if the kernel keeps one, as it does from 6.0 on.
+    pub(super) fn open_counting_losses(attr: perf_event_attr, tid: Tid, cpu: Cpu) -> Result<Self, Errno> {
+        let counting = perf_event_attr { read_format: sys::PERF_FORMAT_LOST.into(), ..attr };
+        match Self::open(counting, tid, Some(cpu)) {
+            Err(Errno::EINVAL) => Self::open(attr, tid, Some(cpu)),
+            opened => opened,
+        }
+    }
+
+    /// How many records its ring had no room for; 0 if that is not known.
+    pub(super) fn lost_records(&self) -> u64 {
+        let mut words = [[0; 8]; 2];
+        nix::unistd::read(self, words.as_flattened_mut()).map_or(0, |_| u64::from_ne_bytes(words[1]))
+    }
+
     /// Reaches every task that has inherited the event.
     pub(super) fn set_enabled(&self, enabled: bool) {
         let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, madvise, mmap, munmap};
-use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, perf_event_mmap_page};
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_RECORD_LOST, perf_event_mmap_page};
 
 use super::event::{PerfEvent, THIS_THREAD, software_event};
 use crate::machine::page_size;
@@ -19,6 +19,8 @@ use crate::record::Cpu;
 
 pub(crate) struct Ring {
     pub cpu: Cpu,
+    /// The sum of the losses that the kernel has reported in this ring.
+    pub reported_losses: u64,
     /// An idle event of our own thread, so that the ring outlives every task that writes to it.
     pub(super) owner: Arc<PerfEvent>,
     mapping: NonNull<c_void>,
@@ -49,7 +51,7 @@ impl Ring {
         let mapping = mapping.map_err(|errno| if errno == Errno::EPERM { Errno::ENOMEM } else { errno })?;
         // SAFETY: the range is the mapping just made, and the advice changes only what a child inherits.
         let _ = unsafe { madvise(mapping, length.get(), nix::sys::mman::MmapAdvise::MADV_DONTFORK) };
-        Ok(Self { cpu, owner: Arc::new(owner), mapping, header_size, size })
+        Ok(Self { cpu, reported_losses: 0, owner: Arc::new(owner), mapping, header_size, size })
     }
 
     pub fn size(&self) -> usize {
@@ -61,13 +63,16 @@ impl Ring {
         let tail = self.header_field(offset_of!(perf_event_mmap_page, data_tail));
         let head = self.header_field(offset_of!(perf_event_mmap_page, data_head));
         let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        let free = self.size.saturating_sub((end - position) as usize);
+        let (free, mut losses) = (self.size.saturating_sub((end - position) as usize), 0);
         while position < end {
             let size = (self.entry(position, 8).word(0) >> 48).clamp(8, end - position);
-            take(self.entry(position, size as usize));
+            let entry = self.entry(position, size as usize);
+            losses += if entry.kind() == PERF_RECORD_LOST { entry.word(16) } else { 0 };
+            take(entry);
             position += size;
             tail.store(position, Ordering::Release);
         }
+        self.reported_losses += losses;
         free
     }
 

@@ -11,7 +11,7 @@ use super::rings::RingOwners;
 use crate::arch;
 use crate::error::Error;
 use crate::ids::Tid;
-use crate::record::{Layout, Trigger};
+use crate::record::{Cpu, Layout, Trigger};
 
 /// Rings at least this large hold a whole burst of the largest samples.
 const ROOMY_RING: usize = 2 << 20;
@@ -47,7 +47,7 @@ pub(crate) struct Plan {
 pub(crate) struct Taps {
     plan: Plan,
     owners: RingOwners,
-    events: RwLock<Vec<(Tap, PerfEvent)>>,
+    events: RwLock<Vec<(Tap, Cpu, PerfEvent)>>,
     is_sampling: AtomicBool,
 }
 
@@ -174,9 +174,9 @@ impl Taps {
         for tap in [Tap::SideBand, Tap::Tick, Tap::Meter, Tap::Burst, Tap::Switch] {
             let Some(attr) = self.plan.attributes(tap) else { continue };
             for (cpu, samples, side_band) in &self.owners.0 {
-                let event = PerfEvent::open(attr, tid, Some(*cpu))?;
+                let event = PerfEvent::open_counting_losses(attr, tid, *cpu)?;
                 event.write_to_ring_of(if tap == Tap::SideBand { side_band } else { samples })?;
-                opened.push((tap, event));
+                opened.push((tap, *cpu, event));
             }
         }
         self.events.write().map_err(|_| Errno::EIO)?.append(&mut opened);
@@ -184,8 +184,8 @@ impl Taps {
     }
 
     pub fn set_enabled(&self, tap: Tap, enabled: bool) {
-        for (_, event) in
-            self.events.read().iter().flat_map(|events| events.iter()).filter(|(kind, _)| *kind == tap)
+        for (_, _, event) in
+            self.events.read().iter().flat_map(|events| events.iter()).filter(|(kind, ..)| *kind == tap)
         {
             event.set_enabled(enabled);
         }
@@ -202,8 +202,15 @@ impl Taps {
     /// Whether every followed task, and all that they started, have ended.
     pub fn have_all_ended(&self) -> bool {
         let Ok(events) = self.events.read() else { return true };
-        let mut side_band = events.iter().filter(|(tap, _)| *tap == Tap::SideBand);
-        side_band.all(|(_, event)| event.has_ended())
+        let mut side_band = events.iter().filter(|(tap, ..)| *tap == Tap::SideBand);
+        side_band.all(|(.., event)| event.has_ended())
+    }
+
+    /// How many records this CPU's ring of samples has had no room for.
+    pub fn lost_records(&self, cpu: Cpu) -> u64 {
+        let Ok(events) = self.events.read() else { return 0 };
+        let writers = events.iter().filter(|&&(tap, on, _)| on == cpu && tap != Tap::SideBand);
+        writers.map(|(.., event)| event.lost_records()).sum()
     }
 
     pub fn is_sampling(&self) -> bool {

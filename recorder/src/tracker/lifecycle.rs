@@ -38,7 +38,9 @@ impl Tracker {
         self.end_process(time, pid, Ending::Exec);
         self.start_process(time, pid, parent.unwrap_or(Pid(0)), name, Origin::Exec).is_in_exec = true;
         self.start_thread(time, Task { pid, tid: pid.leader() }, None);
-        self.switch_in(time, pid.leader(), cpu);
+        if !self.cpu(cpu).is_full {
+            self.switch_in(time, pid.leader(), cpu);
+        }
     }
 
     pub(super) fn exit(&mut self, time: u64, task: Task) {

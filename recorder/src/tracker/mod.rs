@@ -98,6 +98,8 @@ struct Thread {
 struct CpuState {
     occupant: Option<Tid>,
     last_record: u64,
+    /// Its ring has no room for switches, so nothing would stop a clock that started here.
+    is_full: bool,
     /// Who ran here when the ring filled, and when that was.
     interrupted: Option<(Tid, u64)>,
     /// Records were lost just before the next one.

@@ -19,11 +19,17 @@ impl Tracker {
             let state = self.cpu(cpu);
             state.pending_loss += records;
             since = Some(state.last_record).filter(|&last| last > 0).unwrap_or(time).min(time);
+            // Its next record may be its exit.
+            let ran = state.occupant.or(state.interrupted.map(|(tid, _)| tid));
+            ran.and_then(|tid| self.threads.get_mut(&tid))
+                .into_iter()
+                .for_each(|thread| thread.clock.note_loss());
         }
         self.output.push(Event::Lost { span: since..time, records });
     }
 
     pub(super) fn ring_full(&mut self, time: u64, cpu: Cpu) {
+        self.cpu(cpu).is_full = true;
         if let Some(tid) = self.cpu(cpu).occupant {
             self.stop_thread(time, tid);
             self.cpu(cpu).interrupted = Some((tid, time));

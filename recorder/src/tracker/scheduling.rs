@@ -64,7 +64,7 @@ impl Tracker {
     /// Makes sure that the thread's clock runs, though its switch-in was not seen.
     pub(super) fn seen_running(&mut self, time: u64, tid: Tid, cpu: Cpu) {
         let state = self.cpu(cpu);
-        let CpuState { occupant, last_record, interrupted, pending_loss } = *state;
+        let CpuState { occupant, last_record, interrupted, pending_loss, .. } = *state;
         *state = CpuState { occupant, last_record: time, ..CpuState::default() };
         if occupant == Some(tid) && pending_loss == 0 {
             return;
@@ -82,9 +82,10 @@ impl Tracker {
                     since.max(time.saturating_sub((pending_loss + 1).saturating_mul(self.timing.interval_ns)))
                 }
                 // It has run since sampling began.
-                _ if last_record <= sampling_since && pending_loss == 0 => sampling_since.max(thread.start),
+                _ if last_record <= sampling_since && pending_loss == 0 => sampling_since,
                 _ => time,
             };
+            let since = since.max(thread.start);
             self.occupy(cpu, tid, since);
         }
     }

@@ -239,6 +239,26 @@ fn no_sample_is_named_while_mappings_are_being_lost() {
 }
 
 #[test]
+fn a_program_that_starts_while_switches_are_being_lost_is_not_charged_for_its_sleep() {
+    let mut script = Script::new();
+    script.after(100).then(Body::RingFull { cpu: 0 }).after(100).fork(11, 11, 10).exec(11, "sleep");
+    script.after(50_000).then(Body::Lost { cpu: Some(0), records: 7 });
+    script.then(Body::SwitchIn { tid: Tid(11), cpu: 0 }).after(30).exit(11, 11);
+    let events = script.finish();
+    assert_eq!(cpu_time(&events, 11), 30);
+    assert!(events.iter().any(|event| matches!(event, Event::Lost { span, .. } if span.start < 200)));
+}
+
+#[test]
+fn samples_lost_up_to_an_exit_are_labelled_as_lost() {
+    let mut script = Script::new();
+    script.after(9000).then(Body::Lost { cpu: Some(0), records: 9 }).exit(10, 10);
+    let is_lost =
+        |event: &Event| matches!(event, Event::Unsampled { cpu_ns: 9000, reason: Reason::Lost, .. });
+    assert!(script.finish().iter().any(is_lost));
+}
+
+#[test]
 fn a_tick_just_before_the_commands_exec_is_no_process() {
     let mut script = Script::new();
     script.then(Body::RunStarted { launches: true }).exec(10, "daemon").tick(20, 20, 1).exec(20, "second");

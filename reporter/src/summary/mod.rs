@@ -3,7 +3,7 @@
 mod advice;
 
 use anstyle::Style;
-use forkprof_converter::model::{Coverage, MarkerKind, Profile, Recording};
+use forkprof_converter::model::{Coverage, Loss, MarkerKind, Profile, Recording};
 
 use crate::report::{Limit, Report, View};
 use crate::select::{Filter, Selection};
@@ -73,11 +73,13 @@ fn coverage(coverage: &Coverage, recording: &Recording) -> String {
 fn losses(recording: &Recording) -> Vec<String> {
     let mut lines = Vec::new();
     if !recording.losses.is_empty() {
-        let spans = recording.losses.iter().take(LISTED_LOSSES);
-        let mut spans: Vec<_> =
-            spans.map(|loss| format!("{:.2}–{:.2} s", loss.start_ms / 1e3, loss.end_ms / 1e3)).collect();
+        let span = |loss: &Loss| match [loss.start_ms, loss.end_ms].map(|ms| format!("{:.2}", ms / 1e3)) {
+            [start, end] if start == end => format!("{start} s"),
+            [start, end] => format!("{start}–{end} s"),
+        };
+        let mut spans: Vec<_> = recording.losses.iter().take(LISTED_LOSSES).map(span).collect();
         let more = recording.losses.len() - spans.len();
-        spans.extend((more > 0).then(|| format!("and {more} more times")));
+        spans.extend((more > 0).then(|| format!("and {}", count(more, "more time"))));
         let fix = match &*recording.source {
             "perf.data" => "A lower -F or a higher -m for `perf record`",
             _ => "A lower --rate or --stack-size, or a higher `ulimit -l`,",

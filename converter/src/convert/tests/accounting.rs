@@ -133,5 +133,6 @@ fn time_without_a_stack_comes_in_samples_of_about_one_interval() {
     let counts = profile
         .threads()
         .map(|thread| (thread.samples.len(), thread.samples.is_sorted_by_key(|sample| sample.time_ns)));
-    assert!(matches!(counts.collect::<Vec<_>>()[..], [(30, true), (36..=44, true)]));
+    let counts: Vec<_> = counts.collect();
+    assert!(matches!(counts[..], [(36..=44, true), (30, true)]), "{counts:?}");
 }
