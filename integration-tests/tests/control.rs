@@ -19,6 +19,26 @@ fn only_the_measured_parts_are_in_the_profile() {
 }
 
 #[test]
+fn neither_a_flood_of_commands_nor_unread_replies_stop_the_recorder() {
+    let lab = Lab::new();
+    lab.write("flood", "for i in {1..20000}; do echo enable; echo disable; done >&8");
+    lab.ok("mkfifo control ack; forkprof record --control fd:8,9 8<>control 9<>ack -- bash flood");
+}
+
+#[test]
+fn attaching_outlasts_a_hangup_under_nohup_and_sees_an_old_wait() {
+    let lab = Lab::new();
+    let waiting = lab.start("exec sleep 100");
+    let mut recorder =
+        lab.start(&format!("exec nohup forkprof record --off-cpu -d 1 --pid {}", waiting.pid()));
+    wait_until("it has attached", || recorder.stderr().contains("recording"));
+    recorder.signal(Signal::SIGHUP);
+    assert_eq!(recorder.finish().status, 0);
+    let waited = lab.profile().ms(&["[off-cpu]"]);
+    assert!(waited > 800.0, "{waited}");
+}
+
+#[test]
 fn delay_and_duration_end_the_sampling_and_not_the_command() {
     let lab = Lab::new();
     lab.cc("spend", "");

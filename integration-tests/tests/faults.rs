@@ -108,6 +108,17 @@ fn a_loss_is_counted_and_later_samples_are_right() {
 }
 
 #[test]
+fn the_time_of_a_pause_in_the_recorder_is_under_its_own_label() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    lab.drop_root();
+    lab.write("command", "./spend 1500 & sleep 0.2; kill -STOP $PPID; sleep 0.8; kill -CONT $PPID; wait");
+    let profile = lab.record("sh command");
+    assert!(profile.ms(&["[lost samples]"]) > 3.0 * profile.ms(&["[kernel]"]), "{}", profile.summary);
+    profile.assert_ms(&[], 1500.0, 0.05);
+}
+
+#[test]
 fn a_loss_that_lasts_to_the_end_is_counted() {
     let lab = Lab::new();
     lab.cc("switches", "");

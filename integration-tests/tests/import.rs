@@ -90,7 +90,8 @@ fn samples(profile: &Profile) -> Vec<Sample> {
 /// The two tools choose differently among the aliases of a function in the kernel or the C library.
 fn is_same_leaf(ours: &Sample, theirs: &Sample) -> bool {
     match &*theirs.library {
-        "imported" if theirs.leaf != "[unknown]" => ours.leaf == theirs.leaf,
+        // perf stretches `_init` over the PLT that follows it.
+        "imported" if !["[unknown]", "_init"].contains(&&*theirs.leaf) => ours.leaf == theirs.leaf,
         "[kernel.kallsyms]" => {
             ours.library == "vmlinux" && (ours.leaf != "[unknown]" || theirs.leaf == ours.leaf)
         }

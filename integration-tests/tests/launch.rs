@@ -1,6 +1,6 @@
 //! The command behaves and exits as it does bare.
 
-use forkprof_integration_tests::{Lab, wait_until};
+use forkprof_integration_tests::{Lab, has_namespaces, wait_until};
 use nix::sys::signal::Signal;
 
 #[test]
@@ -167,6 +167,50 @@ fn a_daemon_is_left_running_unless_we_are_to_wait() {
     lab.ok("mkfifo go; forkprof record -- sh -c '(read line <go; echo alive >go) &' && echo >go && grep alive go");
     let profile = lab.record("--wait-children -- sh -c '(sleep 0.2; setsid ./spend 100 &) &'");
     profile.assert_ms(&["main", "work"], 100.0, 0.2);
+}
+
+#[test]
+fn children_from_before_the_recording_are_neither_awaited_nor_charged() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    lab.ok("sleep 1000 & ./spend 300 & exec forkprof record --wait-children -- sleep 1");
+    assert!(lab.profile().ms(&[]) < 100.0);
+}
+
+#[test]
+fn as_a_containers_first_process_the_recorder_reaps_orphans() {
+    if has_namespaces() {
+        let lab = Lab::new();
+        lab.write(
+            "command",
+            "orphan=$(sleep 0.1 >/dev/null & echo $!); while kill -0 $orphan; do sleep 0.1; done",
+        );
+        lab.ok("unshare -Urpf --mount-proc forkprof record -- sh command");
+    }
+}
+
+#[test]
+fn the_command_can_unmount_a_folder_whose_programs_it_has_run() {
+    if has_namespaces() {
+        let lab = Lab::new();
+        lab.write(
+            "command",
+            "mkdir mounted; mount --bind /usr/bin mounted; mounted/bash -c 'sleep 0.3; :'; umount mounted",
+        );
+        lab.ok("forkprof record -- unshare -Urm sh -e command");
+    }
+}
+
+#[test]
+fn a_signal_ends_a_recorder_that_cannot_get_its_profile_out() {
+    let lab = Lab::new();
+    let mut recorder = lab.start("mkfifo unread; exec forkprof record -o unread -- touch ran");
+    wait_until("the command has run", || lab.path("ran").exists());
+    wait_until("the recorder gives in", || {
+        recorder.signal(Signal::SIGTERM);
+        !recorder.is_alive()
+    });
+    assert_eq!(recorder.finish().status, 128 + Signal::SIGTERM as i32);
 }
 
 #[test]

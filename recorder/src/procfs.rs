@@ -107,6 +107,12 @@ pub(crate) fn descriptors(pid: Pid) -> impl Iterator<Item = u32> {
     numbered_entries(&format!("/proc/{pid}/fd"))
 }
 
+/// The ids of the mounts in our namespace.
+pub(crate) fn own_mounts() -> FxHashSet<u64> {
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect()
+}
+
 /// Each process's children.
 pub(crate) fn children() -> FxHashMap<Pid, Vec<Pid>> {
     let mut children: FxHashMap<Pid, Vec<Pid>> = FxHashMap::default();

@@ -23,6 +23,8 @@ use crate::recording::delivery::{DeliveryArgs, explain, rescue, shell_name};
 use crate::recording::spool::{self, FLUSH_INTERVAL, Spool, SpoolFile};
 
 const LONGEST_NAME: usize = 60;
+/// A second Ctrl-C must not cost the profile, but a slow server or pipe must not hold the user either.
+const WRITING_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(
@@ -122,13 +124,15 @@ impl RecordArgs {
             .inspect_err(|_| spool_file.iter().for_each(SpoolFile::remove))?;
         let stopped = session.finish();
 
-        let (Converted { mut profile, perf_maps }, spooled) =
-            consumer.finish().map_err(|failure| offer_recovery(failure, spool_file.as_ref(), None))?;
-        self.delivery
-            .save(&profile)
-            .map_err(|failure| offer_recovery(failure, spool_file.as_ref(), Some(&profile)))?;
-        spool_file.iter().filter(|_| !self.keep_spool).for_each(SpoolFile::remove);
-        drop(signals);
+        let (Converted { mut profile, perf_maps }, spooled) = signals.hold_for(WRITING_PATIENCE, || {
+            let spool_file = spool_file.as_ref();
+            let (converted, spooled) =
+                consumer.finish().map_err(|failure| offer_recovery(failure, spool_file, None))?;
+            let saved = self.delivery.save(&converted.profile);
+            saved.map_err(|failure| offer_recovery(failure, spool_file, Some(&converted.profile)))?;
+            spool_file.into_iter().filter(|_| !self.keep_spool).for_each(SpoolFile::remove);
+            Ok::<_, Failure>((converted, spooled))
+        })?;
         self.delivery.print_summary(&mut profile);
 
         stopped?;

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 use rustc_hash::FxHashSet;
 
 use super::Session;
 use super::scout::Request;
+use super::signals::Received;
 use crate::error::Error;
 use crate::ids::{Pid, Task};
 use crate::procfs::{self, Stat, Status};
@@ -34,7 +36,10 @@ impl Session<'_> {
         let mut interrupted_by = None;
         while interrupted_by.is_none() && !self.timetable.is_over() && !self.taps.have_all_ended() {
             self.wait(Some(LIVENESS_CHECK));
-            let ending = self.signals.received().find(|received| received.asks_to_end());
+            // A script's background job ignores SIGINT too, but there it is the usual way to stop.
+            let is_nohup = |received: &Received| received.signal == Signal::SIGHUP && received.was_ignored();
+            let ending =
+                self.signals.received().find(|received| received.asks_to_end() && !is_nohup(received));
             interrupted_by = ending.map(|received| received.signal as i32);
         }
         self.scout.tell(Body::Sampling { on: false });

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::drain::{Chunk, copy_ring};
+use super::drain::{Chunk, Copier};
 use super::scout::Processes;
 use super::{Options, open_rings, track};
 use crate::error::Error;
@@ -12,7 +12,7 @@ use crate::event::Event;
 use crate::ids::{Pid, Task};
 use crate::order::Orderer;
 use crate::perf::Taps;
-use crate::record::{Body, Buffer, MappedFile, Mapping, Pool, Record};
+use crate::record::{Body, Buffer, MappedFile, Mapping, Record};
 use crate::tracker::{Tracker, TrackerOptions};
 
 const RATE: u32 = 10_000;
@@ -28,15 +28,12 @@ pub fn sample(mut work: impl FnMut(), rounds: usize, replays: usize) -> Result<S
     let (mut rings, plan) = open_rings(&Options { rate: RATE, attaches: true, ..Options::default() })?;
     let taps = Taps::new(plan, rings.owners());
     taps.follow_own_children()?;
-    let (pool, mut chunks) = (Arc::new(Pool::default()), Vec::new());
+    let (copier, mut chunks) = (Copier::new(&plan, rings.samples.len()), Vec::new());
     for _ in 0..rounds {
         taps.set_sampling(true);
         work();
         taps.set_sampling(false);
-        rings
-            .samples
-            .iter_mut()
-            .for_each(|ring| copy_ring(ring, &pool, plan.with_ids, &mut chunks, &mut Vec::new()));
+        rings.samples.iter_mut().for_each(|ring| copier.copy_ring(ring, &mut chunks, &mut Vec::new()));
     }
     let mut tracker = Tracker::new(TrackerOptions {
         interval_ns: plan.interval_ns,

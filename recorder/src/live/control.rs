@@ -7,6 +7,8 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
 use crate::error::Error;
 
 /// perf writes the string's terminator too.
@@ -116,7 +118,11 @@ impl Channel {
 
     pub(super) fn acknowledge(&self) {
         // A harness that reads no replies must not stop the recording.
-        let _ = self.replies.as_ref().map(|mut file| file.write(ACKNOWLEDGEMENT));
+        if let Some(mut file) = self.replies.as_ref()
+            && poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
+        {
+            let _ = file.write(ACKNOWLEDGEMENT);
+        }
     }
 }
 

@@ -12,14 +12,16 @@ use perf_event_open_sys::bindings::{
 
 use super::scout::{Request, ScoutHandle};
 use crate::arch::PERF_REGISTER_MASK;
-use crate::perf::{Entry, Ring, Taps};
-use crate::record::{Body, Buffer, Cpu, Pool};
+use crate::perf::{Entry, Plan, Ring, Taps};
+use crate::record::{Body, Buffer, Cpu, Pool, Shortage};
 use crate::time;
 
 /// What has been copied is handed on after this long, or sooner once a buffer is full.
 const PERIOD_NS: u64 = 50 * time::MILLISECOND;
 /// Past this backlog, samples are dropped and counted. Other records never are.
 const MAX_BACKLOG: usize = 96 << 20;
+/// With no backlog, each ring has a buffer being filled, one being unwound, and one waiting for the watermark.
+const BUFFERS_PER_RING: usize = 3;
 const LARGEST_RECORD: usize = 64 << 10;
 /// With less room than this, the kernel has been dropping even switch records.
 const FULL: usize = 256;
@@ -28,7 +30,8 @@ const FULL: usize = 256;
 pub(super) struct Chunk {
     pub cpu: Cpu,
     pub buffer: Buffer,
-    pub ring_was_full: bool,
+    /// What the ring had no room for after the last of them.
+    pub shortage: Option<Shortage>,
     /// Two for each context switch.
     pub switch_records: u64,
 }
@@ -42,7 +45,7 @@ pub(super) struct Drain {
 
 impl Drain {
     pub fn run(mut self) {
-        let (pool, with_ids) = (Arc::new(Pool::default()), self.taps.plan().with_ids);
+        let copier = Copier::new(&self.taps.plan(), self.rings.len());
         loop {
             let due = time::now() + PERIOD_NS;
             let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
@@ -50,7 +53,7 @@ impl Drain {
                 let is_last = self.wait(due);
                 let until = time::now();
                 for ring in &mut self.rings {
-                    copy_ring(ring, &pool, with_ids, &mut chunks, &mut mappings);
+                    copier.copy_ring(ring, &mut chunks, &mut mappings);
                 }
                 if is_last || until >= due || chunks.len() > self.rings.len() {
                     break (until, is_last);
@@ -84,36 +87,50 @@ impl Drain {
     }
 }
 
-pub(super) fn copy_ring(
-    ring: &mut Ring,
-    pool: &Arc<Pool>,
+pub(super) struct Copier {
+    pool: Arc<Pool>,
+    /// Whether records have an event's id after their time.
     with_ids: bool,
-    chunks: &mut Vec<Chunk>,
-    mappings: &mut Vec<u8>,
-) {
-    let cpu = ring.cpu;
-    let mut open =
-        chunks.iter().rposition(|chunk| chunk.cpu == cpu).filter(|&last| !chunks[last].ring_was_full);
-    let free = ring.drain(|entry| {
-        if entry.kind() == PERF_RECORD_MMAP {
-            return entry.copy(0..entry.size(), mappings);
-        }
-        let has_room =
-            |&index: &usize| chunks[index].buffer.bytes.len() + LARGEST_RECORD <= Pool::BUFFER_SIZE;
-        let index = open.filter(has_room).unwrap_or_else(|| {
-            chunks.push(Chunk { cpu, buffer: pool.lend(), ring_was_full: false, switch_records: 0 });
-            chunks.len() - 1
+    sample_size: usize,
+    most_lent: usize,
+}
+
+impl Copier {
+    pub fn new(plan: &Plan, rings: usize) -> Self {
+        let most_lent = MAX_BACKLOG + BUFFERS_PER_RING * rings * Pool::BUFFER_SIZE;
+        Self { pool: Arc::default(), with_ids: plan.with_ids, sample_size: plan.sample_size(), most_lent }
+    }
+
+    pub fn copy_ring(&self, ring: &mut Ring, chunks: &mut Vec<Chunk>, mappings: &mut Vec<u8>) {
+        let (cpu, Self { pool, with_ids, .. }) = (ring.cpu, self);
+        let mut open =
+            chunks.iter().rposition(|chunk| chunk.cpu == cpu).filter(|&last| chunks[last].shortage.is_none());
+        let free = ring.drain(|entry| {
+            if entry.kind() == PERF_RECORD_MMAP {
+                return entry.copy(0..entry.size(), mappings);
+            }
+            let has_room =
+                |&index: &usize| chunks[index].buffer.bytes.len() + LARGEST_RECORD <= Pool::BUFFER_SIZE;
+            let index = open.filter(has_room).unwrap_or_else(|| {
+                chunks.push(Chunk { cpu, buffer: pool.lend(), shortage: None, switch_records: 0 });
+                chunks.len() - 1
+            });
+            let Chunk { buffer: Buffer { bytes, .. }, switch_records, .. } = &mut chunks[*open.insert(index)];
+            *switch_records += u64::from(entry.kind() == PERF_RECORD_SWITCH);
+            match entry.kind() {
+                PERF_RECORD_SAMPLE if pool.bytes_lent() > self.most_lent => {
+                    note_dropped(entry, *with_ids, bytes)
+                }
+                PERF_RECORD_SAMPLE => copy_sample(entry, *with_ids, bytes),
+                _ => entry.copy(0..entry.size(), bytes),
+            }
         });
-        let Chunk { buffer: Buffer { bytes, .. }, switch_records, .. } = &mut chunks[*open.insert(index)];
-        *switch_records += u64::from(entry.kind() == PERF_RECORD_SWITCH);
-        match entry.kind() {
-            PERF_RECORD_SAMPLE if pool.bytes_lent() > MAX_BACKLOG => note_dropped(entry, with_ids, bytes),
-            PERF_RECORD_SAMPLE => copy_sample(entry, with_ids, bytes),
-            _ => entry.copy(0..entry.size(), bytes),
+        if let Some(index) = open {
+            chunks[index].shortage = match free {
+                ..FULL => Some(Shortage::Switches),
+                _ => (free < self.sample_size).then_some(Shortage::Samples),
+            };
         }
-    });
-    if let Some(index) = open {
-        chunks[index].ring_was_full = free < FULL;
     }
 }
 

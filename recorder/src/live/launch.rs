@@ -3,19 +3,16 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
-
-use nix::errno::Errno;
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
-use nix::unistd;
+use std::process::{Command, Stdio};
 
 use super::Session;
+use super::children::Reaped;
 use super::inheritance::Inheritance;
+use super::signals::Received;
 use crate::error::Error;
 use crate::ids::Pid;
 use crate::record::Body;
-use crate::{procfs, runtime};
+use crate::runtime;
 
 /// How one run of a command ended.
 #[derive(Debug, Clone, Copy)]
@@ -31,16 +28,15 @@ impl Session<'_> {
     /// Runs `command` to its end. It gets our own standard streams, unless `streams` gives others.
     pub fn run(&mut self, command: &[OsString], streams: Option<[Stdio; 3]>) -> Result<Outcome, Error> {
         self.start_timetable();
-        let charged_before = charged_to_children();
         let mut command = self.prepare(command, streams)?;
         self.scout.tell(Body::RunStarted { launches: true });
-        let pid = command.spawn().map_err(|cause| spawn_error(&command, cause))?.id();
+        let missed = self.signals.received().map(Received::missed_by_command).collect();
+        let pid = Pid(command.spawn().map_err(|cause| spawn_error(&command, cause))?.id());
         drop(command);
-        let (status, interrupted_by) = self.wait_for(unistd::Pid::from_raw(pid as i32))?;
-        let exit_status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
-        let charged_ns = (!self.timetable.has_paused).then(|| charged_to_children() - charged_before);
-        self.scout.tell(Body::RunEnded { pid: Pid(pid), exit_status, charged_ns });
-        Ok(Outcome { exit_status: exit_status as u8, interrupted_by })
+        let (outcome, charged_ns) = self.wait_for(pid, missed)?;
+        let charged_ns = (!self.timetable.has_paused).then_some(charged_ns);
+        self.scout.tell(Body::RunEnded { pid, exit_status: outcome.exit_status.into(), charged_ns });
+        Ok(outcome)
     }
 
     fn prepare(&self, words: &[OsString], streams: Option<[Stdio; 3]>) -> Result<Command, Error> {
@@ -64,55 +60,31 @@ impl Session<'_> {
         Ok(command)
     }
 
-    fn wait_for(&mut self, child: unistd::Pid) -> Result<(ExitStatus, Option<i32>), Error> {
-        let (mut status, mut interrupted_by) = (None, None);
+    /// Also gives the CPU time that the kernel charged. `missed` are the signals from before the command began.
+    fn wait_for(&mut self, command: Pid, mut missed: Vec<Received>) -> Result<(Outcome, u64), Error> {
+        let (mut reaped, mut interrupted_by) = (Reaped::default(), None);
         loop {
-            for received in self.signals.received() {
+            for received in missed.drain(..).chain(self.signals.received()) {
                 if received.asks_to_end() && !received.was_ignored() {
                     interrupted_by = Some(received.signal as i32);
                 }
-                if status.is_none() {
-                    received.pass_on(child);
+                if reaped.status.is_none() {
+                    received.pass_on(command);
                 } else {
-                    adopted_orphans().for_each(|orphan| received.pass_on(orphan));
+                    self.children.orphans().for_each(|orphan| received.pass_on(orphan));
                 }
             }
-            let has_children = loop {
-                match reap(if self.waits_for_orphans { -1 } else { child.as_raw() }) {
-                    Ok(Some((pid, ended))) => {
-                        status = if pid == child.as_raw() { Some(ended) } else { status }
-                    }
-                    Ok(None) => break true,
-                    Err(Errno::ECHILD) if status.is_some() => break false,
-                    Err(errno) => return Err(Error::system("wait for the command")(errno)),
-                }
-            };
-            match status {
-                Some(status) if !has_children || interrupted_by.is_some() => {
-                    return Ok((status, interrupted_by));
+            self.children.reap(command, &mut reaped).map_err(Error::system("wait for the command"))?;
+            match reaped.status {
+                Some(status) if interrupted_by.is_some() || !self.children.must_wait_for_orphans() => {
+                    let exit_status =
+                        status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
+                    return Ok((Outcome { exit_status, interrupted_by }, reaped.charged_ns));
                 }
                 _ => self.wait(None),
             }
         }
     }
-}
-
-/// nix's `waitpid` cannot report a death by a real-time signal.
-fn reap(which: i32) -> Result<Option<(i32, ExitStatus)>, Errno> {
-    let mut status = 0;
-    // SAFETY: the kernel writes one `int`, to a live one.
-    let pid = Errno::result(unsafe { libc::waitpid(which, &mut status, libc::WNOHANG) })?;
-    Ok((pid != 0).then(|| (pid, ExitStatus::from_raw(status))))
-}
-
-fn adopted_orphans() -> impl Iterator<Item = unistd::Pid> {
-    let children = procfs::children().remove(&Pid(std::process::id())).unwrap_or_default();
-    children.into_iter().map(|pid| unistd::Pid::from_raw(pid.0 as i32))
-}
-
-fn charged_to_children() -> u64 {
-    getrusage(UsageWho::RUSAGE_CHILDREN)
-        .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_nanoseconds() as u64)
 }
 
 fn spawn_error(command: &Command, cause: io::Error) -> Error {

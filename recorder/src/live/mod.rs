@@ -8,6 +8,7 @@
 mod attach;
 #[cfg(feature = "bench")]
 pub mod bench;
+mod children;
 mod control;
 mod drain;
 mod inheritance;
@@ -38,6 +39,7 @@ use crate::perf::{self, Plan, Rings, Taps};
 use crate::record::Body;
 use crate::tracker::{Content, Tracker, TrackerOptions};
 use crate::{machine, procfs, time};
+use children::Children;
 use drain::Drain;
 use inheritance::Inheritance;
 use schedule::Timetable;
@@ -91,7 +93,7 @@ pub struct Session<'a> {
     scout: ScoutHandle,
     signals: &'a Signals,
     timetable: Timetable,
-    waits_for_orphans: bool,
+    children: Children,
     jit: bool,
     stop: Arc<EventFd>,
     threads: Vec<JoinHandle<()>>,
@@ -136,7 +138,7 @@ impl<'a> Session<'a> {
             scout: scout.clone(),
             signals,
             timetable: Timetable::new(options.schedule),
-            waits_for_orphans: options.wait_children,
+            children: Children::new(options.wait_children)?,
             jit: options.jit,
             stop: stop.clone(),
             threads: Vec::new(),
@@ -171,10 +173,6 @@ impl<'a> Session<'a> {
             }
             .run();
         })?;
-        if options.wait_children {
-            nix::sys::prctl::set_child_subreaper(true)
-                .map_err(Error::system("adopt the command's orphans"))?;
-        }
         // Last, so that the threads above do not inherit the events.
         if !options.attaches {
             session.taps.follow_own_children()?;
@@ -221,13 +219,15 @@ pub fn max_rate() -> u32 {
 
 fn open_rings(options: &Options) -> Result<(Rings, Plan), Error> {
     let rate = options.rate.clamp(1, MAX_RATE);
-    if let Some(cap) = machine::perf_setting("max_sample_rate").filter(|&cap| cap < rate.into()) {
-        return Err(Error::RateCap { rate, cap });
+    let max_rate = max_rate();
+    if rate > max_rate {
+        return Err(Error::RateCap { rate, cap: max_rate.into() });
     }
     let kernel = perf::may_sample_kernel()?;
     let rings = Rings::open(rate)?;
     let plan = Plan {
         interval_ns: time::SECOND / u64::from(rate),
+        max_rate,
         stack_size: options.stack_size.min(MAX_STACK_SIZE),
         sample_ring_size: rings.sample_ring_size(),
         kernel,

@@ -1,6 +1,7 @@
 //! Holds back the signals that would end the recorder, so that they can be passed on to the command.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -8,6 +9,7 @@ use nix::unistd::{self, getpgid, getpgrp, getpid, getsid};
 
 use super::inheritance::Inheritance;
 use crate::error::Error;
+use crate::ids::Pid;
 
 const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 const OTHERS: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGCHLD];
@@ -39,6 +41,29 @@ impl Signals {
         .map_err(Error::system("take over signals"))
     }
 
+    /// Does `work`. Once that has taken `patience`, a new signal ends the process as usual.
+    pub fn hold_for<T>(self, patience: Duration, work: impl FnOnce() -> T) -> T {
+        let (working, done) = crossbeam_channel::bounded::<()>(0);
+        std::thread::scope(|scope| {
+            let _dropped_when_done = working;
+            // Without the thread, they are held to the end.
+            let _ = std::thread::Builder::new().name("signals".into()).spawn_scoped(scope, || {
+                if done.recv_timeout(patience).is_err_and(|error| error.is_timeout()) {
+                    self.release();
+                    let _ = done.recv();
+                }
+            });
+            work()
+        })
+    }
+
+    /// Lets signals reach the calling thread.
+    fn release(&self) {
+        // Those that came after the command's end asked for what has now happened anyway.
+        self.received().for_each(drop);
+        let _ = self.held.thread_unblock();
+    }
+
     /// The signals that have come since the last call, other than SIGCHLD.
     pub(super) fn received(&self) -> impl Iterator<Item = Received> {
         let received = std::iter::from_fn(|| self.fd.read_signal().ok()?).filter_map(|info| {
@@ -60,9 +85,7 @@ impl AsFd for Signals {
 
 impl Drop for Signals {
     fn drop(&mut self) {
-        // Those that came after the command's end asked for what has now happened anyway.
-        self.received().for_each(drop);
-        let _ = self.held.thread_unblock();
+        self.release();
     }
 }
 
@@ -76,7 +99,13 @@ impl Received {
         Inheritance::original().ignores(self.signal as i32)
     }
 
-    pub fn pass_on(self, child: unistd::Pid) {
+    /// One that came before the command began, so that not even a terminal has sent it there.
+    pub fn missed_by_command(self) -> Self {
+        Self { from_terminal: false, ..self }
+    }
+
+    pub fn pass_on(self, child: Pid) {
+        let child = unistd::Pid::from_raw(child.0 as i32);
         // A terminal signals the whole process group, except that its hangup goes to the session's leader alone.
         let only_we_got_it = self.signal == Signal::SIGHUP && getsid(None) == Ok(getpid());
         if !self.from_terminal || only_we_got_it || getpgid(Some(child)) != Ok(getpgrp()) {

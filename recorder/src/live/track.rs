@@ -9,7 +9,7 @@ use crate::event::Event;
 use crate::ids::Pid;
 use crate::order::Orderer;
 use crate::perf::Plan;
-use crate::record::{Body, Parsed, Record, Sample, entries};
+use crate::record::{Body, Parsed, Record, Sample, Shortage, entries};
 use crate::time;
 use crate::tracker::Tracker;
 
@@ -61,9 +61,9 @@ impl Track {
     }
 }
 
-pub(super) fn parse(Chunk { cpu, buffer, ring_was_full, .. }: Chunk, plan: &Plan, orderer: &mut Orderer) {
+pub(super) fn parse(Chunk { cpu, buffer, shortage, .. }: Chunk, plan: &Plan, orderer: &mut Orderer) {
     let (buffer, layout) = (Arc::new(buffer), plan.layout());
-    let mut last_time = 0;
+    let (mut last_time, mut last_sample) = (0, None);
     for (time, parsed) in entries(&buffer.bytes).filter_map(|entry| layout.parse(&buffer.bytes, entry, cpu)) {
         let body = match parsed {
             Parsed::Sample(raw) => {
@@ -81,11 +81,15 @@ pub(super) fn parse(Chunk { cpu, buffer, ring_was_full, .. }: Chunk, plan: &Plan
         } else {
             time
         };
+        last_sample = last_sample.filter(|_| !matches!(body, Body::Sample(_))).or(Some(time));
         orderer.push(Record { time, body });
         last_time = time;
     }
-    if ring_was_full {
-        orderer.push(Record { time: last_time, body: Body::RingFull { cpu } });
+    // Small records still fit long after the last sample did.
+    for (least, time) in [(Shortage::Samples, last_sample), (Shortage::Switches, Some(last_time))] {
+        if let Some(time) = time.filter(|_| shortage >= Some(least)) {
+            orderer.push(Record { time, body: Body::RingFull { cpu, shortage: least } });
+        }
     }
 }
 

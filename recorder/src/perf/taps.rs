@@ -15,6 +15,8 @@ use crate::record::{Cpu, Layout, Trigger};
 
 /// Rings at least this large hold a whole burst of the largest samples.
 const ROOMY_RING: usize = 2 << 20;
+/// A sample's registers and call chain.
+const BESIDE_WINDOW: usize = 2048;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tap {
@@ -33,6 +35,8 @@ pub(crate) enum Tap {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Plan {
     pub interval_ns: u64,
+    /// The kernel throttles any event that samples faster.
+    pub max_rate: u32,
     pub stack_size: u32,
     pub sample_ring_size: usize,
     pub kernel: bool,
@@ -64,7 +68,8 @@ pub(crate) fn may_sample_kernel() -> Result<bool, Error> {
 
 impl Plan {
     pub fn burst_interval_ns(&self) -> Option<u64> {
-        crate::event::burst_interval_ns(self.interval_ns)
+        let is_allowed = |&fast: &u64| crate::time::SECOND / fast <= self.max_rate.into();
+        crate::event::burst_interval_ns(self.interval_ns).filter(is_allowed)
     }
 
     /// Whether `/proc` may stand in for the switch records for a while.
@@ -74,7 +79,12 @@ impl Plan {
 
     /// The stack window that the ring has room for.
     pub fn window(&self) -> u32 {
-        self.stack_size.min((self.sample_ring_size / 4 - 2048) as u32).next_multiple_of(8)
+        self.stack_size.min((self.sample_ring_size / 4 - BESIDE_WINDOW) as u32).next_multiple_of(8)
+    }
+
+    /// The room that a sample needs in its ring, at most.
+    pub fn sample_size(&self) -> usize {
+        self.window() as usize + BESIDE_WINDOW
     }
 
     pub fn layout(&self) -> Layout {
@@ -228,6 +238,7 @@ mod tests {
             let interval_ns = crate::time::SECOND / rate;
             let plan = Plan {
                 interval_ns,
+                max_rate: 100_000,
                 stack_size: 0,
                 sample_ring_size: 0,
                 kernel: false,
@@ -235,6 +246,7 @@ mod tests {
                 start_at_exec: true,
                 with_ids: false,
             };
+            assert!(rate < 1000 || Plan { max_rate: 9999, ..plan }.burst_period().is_none());
             for periods in 1..=1000 {
                 assert_eq!(plan.trigger(periods * interval_ns), (Trigger::Tick, interval_ns));
                 let burst = plan.burst_period().map(|period| plan.trigger(periods * period));

@@ -58,10 +58,13 @@ pub(crate) enum Body {
         cpu: Option<Cpu>,
         records: u64,
     },
-    Throttled,
-    /// This CPU's ring is too full even for switches, so who runs there is no longer known.
+    Throttled {
+        cpu: Cpu,
+    },
+    /// This CPU's ring may be dropping records. The kernel says how many only with the next that fits.
     RingFull {
         cpu: Cpu,
+        shortage: Shortage,
     },
     /// Forks and mappings are being lost, so samples cannot be named until [`Body::CaughtUp`].
     Blind,
@@ -125,6 +128,14 @@ pub(crate) enum Trigger {
     Burst,
     /// The thread is leaving its CPU.
     Switch,
+}
+
+/// The smallest records for which a ring has no room.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Shortage {
+    Samples,
+    /// Who runs there is no longer known.
+    Switches,
 }
 
 /// Whether short tasks are being born, and whether the fast clock runs for them at this moment.

@@ -99,7 +99,7 @@ impl Layout {
             sys::PERF_RECORD_LOST => {
                 Body::Lost { cpu: Some(cpu), records: fields.skip(8).and(fields.u64())? }
             }
-            sys::PERF_RECORD_THROTTLE => Body::Throttled,
+            sys::PERF_RECORD_THROTTLE => Body::Throttled { cpu },
             _ => return None,
         };
         Some((time, Parsed::Complete(body)))

@@ -120,10 +120,10 @@ impl Clock {
         u64::try_from(std::mem::take(&mut self.balance_ns)).ok().filter(|&ns| ns > 0)
     }
 
-    /// The early time so far, and its part within bursts.
-    pub fn take_early_time(&mut self) -> Option<(u64, u64)> {
+    /// The early time, and its part within bursts. With samples missing, that part would pass for kernel time.
+    pub fn early_time(&self) -> Option<(u64, u64)> {
         (self.early_ns > 0)
-            .then(|| (std::mem::take(&mut self.early_ns), std::mem::take(&mut self.early_in_burst_ns)))
+            .then_some((self.early_ns, if self.lost_samples { 0 } else { self.early_in_burst_ns }))
     }
 }
 
@@ -151,7 +151,7 @@ mod tests {
         clock.add(1000, USER);
         clock.add(2000, Timing { storm: Storm::InBurst, ..USER });
         clock.add(9000, Timing { storm: Storm::BetweenBursts, ..USER });
-        assert_eq!(clock.take_early_time(), Some((4000, 2000)));
+        assert_eq!(clock.early_time(), Some((4000, 2000)));
         assert_eq!(clock.take_rest(), Some(8000));
     }
 }

@@ -167,7 +167,7 @@ impl Tracker {
         if let Some(process) = self.processes.get_mut(&thread.pid) {
             process.threads.remove(&tid);
         }
-        if let Some((cpu_ns, in_burst_ns)) = thread.clock.take_early_time() {
+        if let Some((cpu_ns, in_burst_ns)) = thread.clock.early_time() {
             self.output.push(Event::EarlyTime { time, tid, cpu_ns, in_burst_ns });
         }
         if let Some(cpu_ns) = thread.clock.take_rest() {

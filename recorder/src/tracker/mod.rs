@@ -98,12 +98,21 @@ struct Thread {
 struct CpuState {
     occupant: Option<Tid>,
     last_record: u64,
+    /// Ticks are being dropped or throttled here, until the next sample.
+    drops_samples: bool,
     /// Its ring has no room for switches, so nothing would stop a clock that started here.
     is_full: bool,
     /// Who ran here when the ring filled, and when that was.
     interrupted: Option<(Tid, u64)>,
     /// Records were lost just before the next one.
     pending_loss: u64,
+}
+
+impl CpuState {
+    /// A record of a thread here shows that its ring takes at least switches again.
+    fn hear(&mut self, time: u64) {
+        (self.last_record, self.is_full, self.interrupted, self.pending_loss) = (time, false, None, 0);
+    }
 }
 
 impl Tracker {
@@ -140,8 +149,11 @@ impl Tracker {
             Body::Rename { task, name } => self.rename(time, task, name),
             Body::Map { pid, mapping } => self.map(time, pid, *mapping),
             Body::Lost { cpu, records } => self.lost(time, cpu, records),
-            Body::Throttled => self.output.push(Event::Throttled { time }),
-            Body::RingFull { cpu } => self.ring_full(time, cpu),
+            Body::Throttled { cpu } => {
+                self.cpu(cpu).drops_samples = true;
+                self.output.push(Event::Throttled { time });
+            }
+            Body::RingFull { cpu, shortage } => self.ring_full(time, cpu, shortage),
             Body::Blind => (self.is_blind, self.is_launching) = (true, false),
             Body::Snapshot(snapshot) => self.adopt(time, *snapshot),
             Body::CaughtUp { alive } => self.catch_up(time, &alive),

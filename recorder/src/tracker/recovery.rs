@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::Tracker;
 use crate::event::{Ending, Event, Origin};
 use crate::ids::{Pid, Task};
-use crate::record::{Cpu, Snapshot};
+use crate::record::{Cpu, Shortage, Snapshot};
 
 const UNKNOWN_NAME: &str = "[unknown]";
 
@@ -19,20 +19,19 @@ impl Tracker {
             let state = self.cpu(cpu);
             state.pending_loss += records;
             since = Some(state.last_record).filter(|&last| last > 0).unwrap_or(time).min(time);
-            // Its next record may be its exit.
-            let ran = state.occupant.or(state.interrupted.map(|(tid, _)| tid));
-            ran.and_then(|tid| self.threads.get_mut(&tid))
-                .into_iter()
-                .for_each(|thread| thread.clock.note_loss());
+            state.drops_samples = true;
         }
         self.output.push(Event::Lost { span: since..time, records });
     }
 
-    pub(super) fn ring_full(&mut self, time: u64, cpu: Cpu) {
-        self.cpu(cpu).is_full = true;
-        if let Some(tid) = self.cpu(cpu).occupant {
-            self.stop_thread(time, tid);
-            self.cpu(cpu).interrupted = Some((tid, time));
+    pub(super) fn ring_full(&mut self, time: u64, cpu: Cpu, shortage: Shortage) {
+        self.cpu(cpu).drops_samples = true;
+        if shortage == Shortage::Switches {
+            self.cpu(cpu).is_full = true;
+            if let Some(tid) = self.cpu(cpu).occupant {
+                self.stop_thread(time, tid);
+                self.cpu(cpu).interrupted = Some((tid, time));
+            }
         }
     }
 

@@ -25,11 +25,11 @@ impl Tracker {
         let has_switches = self.has_switches();
         if has_switches {
             self.seen_running(time, tid, sample.cpu);
+            self.charge(time, sample.cpu);
         }
+        self.cpu(sample.cpu).drops_samples = false;
         let Some(thread) = self.threads.get_mut(&tid) else { return };
-        if has_switches {
-            thread.clock.charge(time, self.timing);
-        } else if sample.trigger == Trigger::Tick {
+        if !has_switches && sample.trigger == Trigger::Tick {
             thread.clock.estimate(sample.weight_ns);
         }
         if self.is_blind {

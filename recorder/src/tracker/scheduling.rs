@@ -42,8 +42,7 @@ impl Tracker {
         if self.has_switches() && self.sampling_since.is_some() {
             self.end_wait(time, tid);
             self.occupy(cpu, tid, time);
-            let state = self.cpu(cpu);
-            *state = CpuState { occupant: state.occupant, last_record: time, ..CpuState::default() };
+            self.cpu(cpu).hear(time);
         }
     }
 
@@ -65,13 +64,14 @@ impl Tracker {
     pub(super) fn seen_running(&mut self, time: u64, tid: Tid, cpu: Cpu) {
         let state = self.cpu(cpu);
         let CpuState { occupant, last_record, interrupted, pending_loss, .. } = *state;
-        *state = CpuState { occupant, last_record: time, ..CpuState::default() };
+        state.hear(time);
         if occupant == Some(tid) && pending_loss == 0 {
             return;
         }
         let (Some(thread), Some(sampling_since)) = (self.threads.get_mut(&tid), self.sampling_since) else {
             return;
         };
+        thread.blocked_since = None;
         if pending_loss > 0 {
             thread.clock.note_loss();
         }
@@ -103,22 +103,29 @@ impl Tracker {
         self.cpus[cpu as usize].occupant = Some(tid);
     }
 
-    pub(super) fn stop_thread(&mut self, time: u64, tid: Tid) {
-        if let Some(thread) = self.threads.get_mut(&tid)
-            && let Some(cpu) = thread.clock.cpu()
-        {
+    /// Brings the clock of the thread that runs on `cpu` up to `time`.
+    pub(super) fn charge(&mut self, time: u64, cpu: Cpu) {
+        let CpuState { occupant, drops_samples, .. } = *self.cpu(cpu);
+        if let Some(thread) = occupant.and_then(|tid| self.threads.get_mut(&tid)) {
             thread.clock.charge(time, self.timing);
-            thread.clock.stop();
+            if drops_samples {
+                thread.clock.note_loss();
+            }
+        }
+    }
+
+    pub(super) fn stop_thread(&mut self, time: u64, tid: Tid) {
+        if let Some(cpu) = self.threads.get(&tid).and_then(|thread| thread.clock.cpu()) {
+            self.charge(time, cpu);
+            self.threads.get_mut(&tid).into_iter().for_each(|thread| thread.clock.stop());
             self.cpus[cpu as usize].occupant = None;
         }
     }
 
     pub(super) fn charge_all(&mut self, time: u64) {
-        for index in 0..self.cpus.len() {
-            if let Some(tid) = self.cpus[index].occupant
-                && let Some(thread) = self.threads.get_mut(&tid)
-            {
-                thread.clock.charge(time, self.timing);
+        for cpu in 0..self.cpus.len() as Cpu {
+            if let Some(tid) = self.cpu(cpu).occupant {
+                self.charge(time, cpu);
                 self.report_unsampled(time, tid, MISSED_TICKS_AT_A_TIME);
             }
         }
@@ -146,7 +153,11 @@ impl Tracker {
 
     pub(super) fn set_sampling(&mut self, time: u64, on: bool) {
         if on {
-            self.sampling_since.get_or_insert(time);
+            if self.sampling_since.is_none() {
+                self.sampling_since = Some(time);
+                // Each is waiting, unless its first record shows that it was running.
+                self.threads.values_mut().for_each(|thread| thread.blocked_since = Some(time));
+            }
             return;
         }
         self.sampling_since = None;

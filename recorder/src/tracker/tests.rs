@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::event::{Origin, Place, Reason};
-use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample};
+use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample, Shortage};
 
 const OWN: u32 = 1;
 const PAGE: u64 = 4096;
@@ -241,7 +241,12 @@ fn no_sample_is_named_while_mappings_are_being_lost() {
 #[test]
 fn a_program_that_starts_while_switches_are_being_lost_is_not_charged_for_its_sleep() {
     let mut script = Script::new();
-    script.after(100).then(Body::RingFull { cpu: 0 }).after(100).fork(11, 11, 10).exec(11, "sleep");
+    script
+        .after(100)
+        .then(Body::RingFull { cpu: 0, shortage: Shortage::Switches })
+        .after(100)
+        .fork(11, 11, 10)
+        .exec(11, "sleep");
     script.after(50_000).then(Body::Lost { cpu: Some(0), records: 7 });
     script.then(Body::SwitchIn { tid: Tid(11), cpu: 0 }).after(30).exit(11, 11);
     let events = script.finish();
@@ -250,12 +255,40 @@ fn a_program_that_starts_while_switches_are_being_lost_is_not_charged_for_its_sl
 }
 
 #[test]
-fn samples_lost_up_to_an_exit_are_labelled_as_lost() {
+fn ticks_that_a_loss_or_throttling_explains_are_labelled_as_lost() {
+    for sign in [
+        Body::Lost { cpu: Some(0), records: 9 },
+        Body::RingFull { cpu: 0, shortage: Shortage::Samples },
+        Body::Throttled { cpu: 0 },
+    ] {
+        let mut script = Script::new();
+        script.then(sign).after(5000).then(Body::SwitchOut { tid: Tid(10), cpu: 0, preempted: true });
+        script.then(Body::SwitchIn { tid: Tid(10), cpu: 0 }).after(9000).exit(10, 10);
+        let is_lost =
+            |event: &Event| matches!(event, Event::Unsampled { cpu_ns: 9000, reason: Reason::Lost, .. });
+        assert!(script.finish().iter().any(is_lost));
+    }
+}
+
+#[test]
+fn a_short_task_that_lost_samples_stands_for_no_other() {
     let mut script = Script::new();
-    script.after(9000).then(Body::Lost { cpu: Some(0), records: 9 }).exit(10, 10);
-    let is_lost =
-        |event: &Event| matches!(event, Event::Unsampled { cpu_ns: 9000, reason: Reason::Lost, .. });
-    assert!(script.finish().iter().any(is_lost));
+    script.then(Body::Storm(Storm::InBurst)).after(300).then(Body::Lost { cpu: Some(0), records: 2 });
+    let is_left_out = |event: &Event| matches!(event, Event::EarlyTime { cpu_ns: 300, in_burst_ns: 0, .. });
+    assert!(script.finish().iter().any(is_left_out));
+}
+
+#[test]
+fn a_wait_that_began_before_the_sampling_counts_from_its_start() {
+    let mut script = Script::new();
+    script.tracker.options.off_cpu = true;
+    script.map(10, 1..2, Some("a")).fork(10, 11, 10).then(Body::Sampling { on: false });
+    script.after(500).then(Body::Sampling { on: true }).after(1000).tick(10, 10, 1);
+    let wait = |event: &Event| match event {
+        Event::Blocked { span, tid, .. } => Some((tid.0, span.end - span.start)),
+        _ => None,
+    };
+    assert_eq!(script.finish().iter().filter_map(wait).collect::<Vec<_>>(), [(11, 1000)]);
 }
 
 #[test]

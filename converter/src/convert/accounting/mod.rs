@@ -26,6 +26,7 @@ pub fn close_thread(lane: &mut Lane, cpu_ns: Option<u64>, early: Option<(u64, u6
         && cpu_ns < EARLY_INTERVALS * setup.interval_ns
     {
         lane.cpu_ns = cpu_ns;
+        lane.slices.retain(|slice| slice.kind != Kind::Burst || in_burst_ns > 0);
         lane.slices.push(Slice::label(time, early_ns, Label::NotSampled, Kind::ShortTask));
         lane.slices.extend(
             (in_burst_ns > 0).then(|| Slice::label(time, in_burst_ns, Label::NotSampled, Kind::InBurst)),

@@ -120,8 +120,12 @@ impl Bursts {
             _ => Some(switched + gap((MEAN_GAP * interval).max(GAP_PER_SWITCHING_TIME * (switched - now)))),
         };
         self.state = next;
+        // The CPUs are switched one by one, and a burst counts only while all of them are on.
         // A clock that has just been started is silent for a whole interval, where a running one would be for half.
-        let lag = burst_interval_ns(interval).filter(|_| next == Storm::InBurst).map_or(0, |fast| fast / 2);
-        records.push(Record { time: now.midpoint(switched) + lag, body: Body::Storm(next) });
+        let time = match burst_interval_ns(interval) {
+            Some(fast) if next == Storm::InBurst => switched.max(now.midpoint(switched) + fast / 2),
+            _ => now,
+        };
+        records.push(Record { time, body: Body::Storm(next) });
     }
 }

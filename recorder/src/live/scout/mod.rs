@@ -76,7 +76,7 @@ impl ScoutHandle {
 
     /// Puts a record in the stream, as of now.
     pub fn tell(&self, body: Body) {
-        let _ = self.requests.send(Request::Pass(Record { time: time::now(), body }));
+        self.ask(Request::Pass(Record { time: time::now(), body }));
     }
 }
 

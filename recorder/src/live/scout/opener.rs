@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use crate::ids::Pid;
 use crate::image::{Contents, Image, Stamp, open_regular};
@@ -22,6 +23,7 @@ const MAX_UNUSED: usize = 128;
 /// Copies up to this size are made on the spot.
 const SMALL: u64 = 1 << 20;
 const MEDIUM: u64 = 16 << 20;
+const LARGE: u64 = 64 << 20;
 const FRESH_NS: i64 = 3600 * SECOND as i64;
 /// Package managers replace the files here by renaming, which leaves an open file as it was.
 const SYSTEM_FOLDERS: [&str; 8] = ["/usr", "/lib", "/lib64", "/bin", "/sbin", "/nix", "/gnu", "/snap"];
@@ -40,6 +42,8 @@ pub(super) struct Opener {
     known: FxHashMap<Key, Known>,
     vdso: Option<Arc<MappedFile>>,
     start_unix: i64,
+    /// The mounts that we had at the start.
+    mounts: FxHashSet<u64>,
     /// When a mapping was last of a file that was not already open.
     pub last_new_file: u64,
 }
@@ -49,6 +53,7 @@ impl Opener {
         Self {
             known: FxHashMap::default(),
             vdso: None,
+            mounts: procfs::own_mounts(),
             last_new_file: 0,
             start_unix: time::to_unix(time::now()),
         }
@@ -95,11 +100,14 @@ impl Opener {
             if !is_as_mapped(stamp, time, request) {
                 break;
             }
+            let is_on_new_mount =
+                mount_of(&file).is_some_and(|mount| !self.mounts.is_empty() && !self.mounts.contains(&mount));
             let image = Image::new(request.plain_path().into(), Contents::from_file(file, stamp, &place));
             if image.read(0, 4)? != object::elf::ELFMAG {
                 return None;
             }
-            let file = MappedFile::new(request.plain_path().into(), Some(self.guard_against_rewrites(image)));
+            let image = self.copy_if_needed(image, is_on_new_mount);
+            let file = MappedFile::new(request.plain_path().into(), Some(image));
             self.known.insert(key, Known { file: file.clone(), stamp, unchanged: time..now });
             return Some(file);
         }
@@ -117,15 +125,16 @@ impl Opener {
     }
 
     /// Copies a file that may be overwritten in place before it has been read, where that is cheap or likely.
-    fn guard_against_rewrites(&self, image: Image) -> Arc<Image> {
+    /// So too one on a mount that the command has made, which it could not unmount while we hold the file.
+    fn copy_if_needed(&self, image: Image, is_on_new_mount: bool) -> Arc<Image> {
         let image = Arc::new(image);
         let stamp = image.contents().stamp();
         let is_new = stamp.changed_ns >= self.start_unix;
         let is_fresh = stamp.modified_ns >= self.start_unix - FRESH_NS;
         let is_system = SYSTEM_FOLDERS.iter().any(|folder| image.path().starts_with(folder));
-        if stamp.size <= SMALL && (is_fresh || is_new || !is_system) {
+        if stamp.size <= SMALL && (is_fresh || is_new || !is_system || is_on_new_mount) {
             image.contents().preserve();
-        } else if is_new || is_fresh && stamp.size <= MEDIUM {
+        } else if is_new || is_fresh && stamp.size <= MEDIUM || is_on_new_mount && stamp.size <= LARGE {
             let image = image.clone();
             // Without the thread there is no copy, and a rewrite then costs the names, not their truth.
             let _ =
@@ -186,6 +195,12 @@ fn generation(file: &File) -> Option<u32> {
     // SAFETY: the request writes at most a `long`, to a live one.
     let result = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &mut generation) };
     (result == 0).then_some(generation as u32)
+}
+
+/// `None` before Linux 5.8.
+fn mount_of(file: &File) -> Option<u64> {
+    let found = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
+    (found.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(found.stx_mnt_id)
 }
 
 /// Whether the file still holds what it did when it was mapped, at `time`.
