@@ -12,6 +12,7 @@ const BUFFER_SIZE: usize = 64 << 10;
 /// A regular file is left as it was unless all goes well.
 pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     match fs::canonicalize(path) {
+        _ if is_descriptor(path) => fill(&File::options().append(true).open(path)?, contents),
         Ok(target) if target.is_file() => replace(&target, contents),
         _ if fs::symlink_metadata(path).is_ok() => fill(&File::create(path)?, contents),
         _ => replace(path, contents),
@@ -33,6 +34,7 @@ pub fn replace(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<
 pub fn check(path: &Path) -> io::Result<()> {
     match fs::canonicalize(path) {
         Ok(target) if target.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        _ if is_descriptor(path) => fs::metadata(path).map(drop),
         Ok(target) if target.is_file() => draft_for(&target).map(drop),
         _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
         _ => match fs::symlink_metadata(path) {
@@ -40,6 +42,11 @@ pub fn check(path: &Path) -> io::Result<()> {
             existing => existing.map(drop),
         },
     }
+}
+
+/// Whether `path` stands for a descriptor, whose file the shell has already opened as the user wants it.
+pub fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|start| path.starts_with(start))
 }
 
 pub fn folder_of(path: &Path) -> &Path {

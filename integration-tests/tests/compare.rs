@@ -95,7 +95,10 @@ fn every_error_is_status_2() {
     lab.fails("forkprof compare --fail-above much true true", 2, "--fail-above");
     lab.fails("forkprof compare --keep /dev/null/kept 'touch ran' true", 2, "--keep");
     lab.fails("forkprof compare --svg absent/diff.svg 'touch ran' true", 2, "absent/diff.svg");
+    lab.fails("forkprof compare --svg absent/ 'touch ran' true", 2, "absent/");
     assert!(!lab.path("ran").exists());
+    lab.ok("forkprof record -o good.gz true; forkprof record -o bad.gz false; forkprof diff good.gz bad.gz");
+    lab.fails("forkprof diff --fail-above 2 good.gz bad.gz", 2, "command failed");
 }
 
 #[test]

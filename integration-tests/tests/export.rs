@@ -56,3 +56,10 @@ fn the_profile_is_never_overwritten() {
     lab.fails("forkprof export --format svg -o absent/out.svg", 2, "absent/out.svg");
     assert!(lab.profile().ms(&["parse"]) > 0.0);
 }
+
+#[test]
+fn standard_output_by_its_name_is_appended_to() {
+    let lab = recorded();
+    lab.ok("echo earlier >all; forkprof export --format folded -o /dev/stdout >>all");
+    assert!(lab.read("all").starts_with("earlier\nstages;"));
+}

@@ -77,6 +77,7 @@ fn what_is_known_to_fail_fails_before_the_command_runs() {
         ("--control fifo:absent", 2, "absent"),
         ("--control fd:55", 2, "55"),
         ("--symbol-dir absent", 2, "--symbol-dir"),
+        ("--perf-maps /tmp/", 2, "another folder"),
         ("--perf-maps /proc/maps", 125, "--perf-maps"),
     ] {
         lab.fails(&format!("forkprof record {flags} -- touch ran"), status, naming);

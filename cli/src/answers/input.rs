@@ -9,11 +9,12 @@ use forkprof_converter::model::Profile;
 use forkprof_reporter::{Filter, Selection, hide_interpreter, plain};
 
 use crate::failure::Failure;
+use crate::recording::delivery::DEFAULT_OUTPUT;
 
 #[derive(Args)]
 pub struct Input {
     /// A Firefox Profiler profile, plain or gzipped
-    #[arg(default_value = "profile.json.gz", value_hint = ValueHint::FilePath)]
+    #[arg(default_value = DEFAULT_OUTPUT, value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
 
     /// Keep only this program; may be repeated

@@ -1,5 +1,6 @@
 //! Standard output, and files that are written whole or not at all.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
@@ -62,12 +63,15 @@ pub fn check_target<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>)
         Some(target) if inputs.into_iter().any(|input| identity(input) == Some(target)) => {
             "it is a profile that is being read; choose another name"
         }
-        _ => return Ok(()),
+        _ => return file::check(path).map_err(|error| cannot_write(path, error)),
     };
-    Err(Failure::bad_input(anyhow!("cannot write {}: {problem}", path.display())))
+    Err(cannot_write(path, problem))
 }
 
 pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
-    let result = file::write(path, write);
-    result.map_err(|error| Failure::bad_input(anyhow!("cannot write {}: {error}", path.display())))
+    file::write(path, write).map_err(|error| cannot_write(path, error))
+}
+
+fn cannot_write(path: &Path, problem: impl Display) -> Failure {
+    Failure::bad_input(anyhow!("cannot write {}: {problem}", path.display()))
 }

@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use anyhow::anyhow;
 use clap::{Args, ValueHint};
 use forkprof_reporter::diff::{Comparison, Side};
 
 use super::output;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 const GATE_FAILED: u8 = 1;
 
@@ -46,6 +47,11 @@ impl VerdictArgs {
         }
         if let Some(path) = &self.svg {
             output::write_file(path, |out| comparison.write_svg(out))?;
+        }
+        if self.fail_above.is_some() && comparison.has_failed_run {
+            return Err(Failure::bad_input(anyhow!(
+                "--fail-above cannot judge runs whose command failed; mend it and record again"
+            )));
         }
         Ok(if comparison.failed { GATE_FAILED } else { 0 })
     }

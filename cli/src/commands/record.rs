@@ -1,7 +1,7 @@
 //! `forkprof record`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -185,6 +185,11 @@ impl RecordArgs {
     fn converter_options(&self) -> Result<convert::Options, Failure> {
         let options = convert::Options { perf_maps: self.perf_maps.clone(), ..self.naming.options()? };
         if let Some(folder) = &self.perf_maps {
+            if folder.canonicalize().is_ok_and(|folder| folder == Path::new("/tmp")) {
+                return Err(Failure::bad_input(anyhow!(
+                    "--perf-maps would overwrite the maps that runtimes keep in /tmp; choose another folder"
+                )));
+            }
             std::fs::create_dir_all(folder).and_then(|()| file::check(&folder.join("perf-0.map"))).map_err(
                 |error| Failure::own(anyhow!("cannot write to --perf-maps {}: {error}", folder.display())),
             )?;
@@ -195,11 +200,7 @@ impl RecordArgs {
     /// `None` where the output is a device or a pipe, beside which no file belongs.
     fn create_spool(&self) -> Result<Option<(Spool, SpoolFile)>, Failure> {
         let output = &self.delivery.output;
-        if output.exists()
-            && (!output.is_file()
-                || file::folder_of(output).ends_with("fd")
-                || output.starts_with("/dev/stdout"))
-        {
+        if file::is_descriptor(output) || output.exists() && !output.is_file() {
             return Ok(None);
         }
         let cannot_write =

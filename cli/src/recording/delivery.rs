@@ -16,11 +16,13 @@ use crate::answers::output;
 use crate::failure::Failure;
 use crate::viewer::{self, ViewerArgs};
 
+pub const DEFAULT_OUTPUT: &str = "profile.json.gz";
+
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct DeliveryArgs {
     /// Where to write the profile; gzipped unless the name ends in .json
-    #[arg(short, long, value_name = "FILE", default_value = "profile.json.gz", value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_OUTPUT, value_hint = ValueHint::FilePath)]
     pub output: PathBuf,
 
     /// The name that the viewer shows
@@ -67,9 +69,11 @@ impl DeliveryArgs {
         }
         hide_interpreter(profile);
         let name = shell_name(&self.output);
+        let argument =
+            if self.output == Path::new(DEFAULT_OUTPUT) { String::new() } else { format!(" {name}") };
         let closing = match self.output.metadata().ok().filter(|written| written.is_file()) {
             Some(written) => format!(
-                "Wrote {name} ({}). For more: `forkprof report`, `forkprof load`.",
+                "Wrote {name} ({}). For more: `forkprof report{argument}`, `forkprof load{argument}`.",
                 HumanBytes(written.len())
             ),
             None => format!("Wrote the profile to {name}."),

@@ -53,6 +53,9 @@ pub struct Comparison<'a> {
     /// Reasons to doubt the result.
     pub warnings: Vec<String>,
     rows: Vec<Row>,
+    /// Whether the command itself failed in any run.
+    #[serde(skip)]
+    pub has_failed_run: bool,
     #[serde(skip)]
     basis: Basis<'a>,
 }
@@ -123,6 +126,7 @@ impl<'a> Comparison<'a> {
             wall: finding.wall,
             warnings: warnings::of(sides, &runs),
             rows,
+            has_failed_run: runs.iter().flatten().flatten().any(|run| run.failed),
             basis: Basis {
                 sides,
                 matching,

@@ -75,14 +75,22 @@ pub fn cpu_samples(profile: &Profile) -> impl Iterator<Item = &Sample> {
     samples(profile).filter(|sample| !profile.is_off_cpu(sample.stack))
 }
 
-/// The sides are interleaved if their n-th runs, as given, both come before both of the next.
-pub fn design(sides: &[Vec<Vec<Run>>; 2]) -> Design {
-    let starts = |side: usize| sides[side].iter().flatten().map(|run| run.start_unix_ms);
-    let rounds: Vec<(f64, f64)> = starts(0).zip(starts(1)).map(|(a, b)| (a.min(b), a.max(b))).collect();
-    let take_turns = rounds.is_sorted_by(|earlier, later| earlier.1 < later.0);
-    if rounds.len() > 1 && starts(0).count() == starts(1).count() && take_turns {
+/// The sides are interleaved if all their runs take turns, or those of each pair of profiles do, as with
+/// jobs that ran at the same time.
+pub fn design([base, new]: &[Vec<Vec<Run>>; 2]) -> Design {
+    let in_pairs =
+        || base.len() == new.len() && base.chunks(1).zip(new.chunks(1)).all(|(a, b)| take_turns(a, b));
+    if take_turns(base, new) || in_pairs() {
         Design::Interleaved
     } else {
-        Design::Separate(sides.each_ref().map(Vec::len))
+        Design::Separate([base.len(), new.len()])
     }
+}
+
+/// Whether the n-th runs of both sides come before both of the next.
+fn take_turns(base: &[Vec<Run>], new: &[Vec<Run>]) -> bool {
+    let [base, new] =
+        [base, new].map(|side| side.iter().flatten().map(|run| run.start_unix_ms).collect::<Vec<_>>());
+    let rounds = base.iter().zip(&new).map(|(a, &b)| (a.min(b), a.max(b)));
+    base.len() > 1 && base.len() == new.len() && rounds.is_sorted_by(|earlier, later| earlier.1 < later.0)
 }

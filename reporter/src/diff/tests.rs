@@ -138,3 +138,18 @@ fn differences_in_the_recordings_are_warned_of() {
     );
     assert!(compared(&base, &new, |comparison| !comparison.interleaved));
 }
+
+#[test]
+fn jobs_that_overlap_are_interleaved_if_each_is() {
+    let job = |seed, start_unix_ms| {
+        let mut profile = profile("app", seed, &[]);
+        profile.meta.start_unix_ms = start_unix_ms;
+        profile
+    };
+    let is_interleaved = |later: f64| {
+        let (base, new) = ([job(0, 0.0), job(1, 2100.0)], [job(2, later), job(3, 2100.0 + later)]);
+        let side = |profiles| Side { name: "", profiles };
+        Comparison::new(side(&base[..]), side(&new[..]), None).interleaved
+    };
+    assert!(is_interleaved(500.0) && !is_interleaved(20_000.0));
+}

@@ -61,7 +61,9 @@ pub(crate) fn draw(
     if lines.is_empty() {
         return Err(io::Error::other("there are no samples to draw"));
     }
-    flamegraph::from_lines(options, lines.iter().map(String::as_str), out)
+    // Sorted as text, `a.cold` would come between `a` and `a;b`, and cut `a` in two. A chart is only reversed.
+    options.flame_chart = true;
+    flamegraph::from_lines(options, lines.iter().rev().map(String::as_str), out)
 }
 
 /// Native code is left to inferno's warm colours.
@@ -75,4 +77,20 @@ fn colour(category: Category, is_label: bool) -> Option<Color> {
         Category::Other | Category::User | Category::NoStack => return None,
     };
     Some(Color::new(red, green, blue))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::Fixture;
+    use crate::select::Filter;
+
+    #[test]
+    fn a_function_is_one_frame_whatever_its_neighbours_are_called() {
+        let mut fixture = Fixture::new();
+        fixture.spend("app", "parse", 10.0).spend("app", "parse2", 5.0).spend("app", "parse;scan", 3.0);
+        let mut svg = Vec::new();
+        write_svg(&Selection::new(&fixture.profile, Filter::default()).unwrap(), &mut svg).unwrap();
+        assert!(String::from_utf8(svg).unwrap().contains("<title>parse (13,000 "));
+    }
 }

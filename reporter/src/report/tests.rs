@@ -83,6 +83,28 @@ fn a_region_covers_its_process_and_the_descendants() {
 }
 
 #[test]
+fn a_region_reaches_a_daemon_whose_parent_has_gone() {
+    let mut fixture = Fixture::new();
+    fixture.process("bench", "bench", (1, 2), (0.0, 50.0)).process("sh", "sh", (2, 3), (1.0, 3.0));
+    fixture.process("server", "server", (3, 4), (2.0, 50.0)).mark("bench", 10.0, 20.0, Region("load".into()));
+    fixture.now = 5.0;
+    fixture.spend("server", "start", 7.0).spend("server", "serve", 6.0);
+    assert_eq!(rows(&report(&fixture, View::Region)), ["load 6 6"]);
+}
+
+#[test]
+fn a_narrowed_view_counts_only_the_runs_of_a_region_that_it_holds() {
+    let mut fixture = Fixture::new();
+    for step in [0.0, 1.0, 2.0, 3.0] {
+        fixture.spend("app", "work", 1.0).mark("app", step, step + 1.0, Region("step".into()));
+    }
+    fixture.mark("app", 1.0, 3.0, Region("load".into())).mark("other", 0.0, 9.0, Region("step".into()));
+    let steps = |filter| report_with(&fixture, View::Region, filter).rows[0].runs;
+    assert_eq!(steps(Filter { region: Some("load".into()), ..Filter::default() }), Some(2));
+    assert_eq!(steps(Filter { programs: vec!["app".into()], ..Filter::default() }), Some(4));
+}
+
+#[test]
 fn a_region_takes_only_its_part_of_a_long_wait() {
     let mut fixture = recursive();
     fixture.mark("app", 20.0, 25.0, Region("part".into()));
@@ -143,7 +165,8 @@ fn go_subtests_and_goroutines_count_for_their_test() {
     fixture.spend("t", "runtime.goexit;testing.tRunner;a.io/b.TestX;a.io/b.spin", 1.0);
     fixture.spend("t", "runtime.goexit;testing.tRunner;a.io/b.TestX.func1;a.io/b.spin", 2.0);
     fixture.spend("t", "runtime.goexit;a.io/b.TestX.gowrap2;a.io/b.spin", 4.0);
-    fixture.spend("t", "runtime.main;a.io/b.TestMain;testing.tRunner;testing.runTests.func1", 8.0);
+    fixture.spend("t", "runtime.main;a.io/b.TestMain;testing.tRunner;testing.runTests.func1", 5.0);
+    fixture.spend("t", "runtime.goexit;testing.tRunner;testing.removeAll;os.RemoveAll", 3.0);
     let report = report(&fixture, View::Test);
     assert_eq!((rows(&report), report.outside_ms), (vec!["a.io/b.TestX 7 7".into()], Some(8.0)));
 }

@@ -66,7 +66,7 @@ pub fn by_region(selection: &Selection) -> Vec<Row> {
         }
     }
     let is_narrowed = selection.filter.region.is_some() || !selection.filter.programs.is_empty();
-    for span in selection.regions.iter().flatten().filter(|span| !span.inherited) {
+    for span in selection.marked_spans() {
         if !is_narrowed || regions.contains_key(span.name) {
             let region = regions.entry(span.name).or_default();
             region.runs += 1;

@@ -4,6 +4,7 @@ mod family;
 pub(crate) mod regions;
 
 use forkprof_converter::model::{Coverage, ProcessTrack, Profile, Sample, ThreadTrack};
+use rustc_hash::FxHashSet;
 
 pub(crate) use self::family::{Family, Run};
 use self::regions::Span;
@@ -95,18 +96,44 @@ impl<'a> Selection<'a> {
 
     /// The processes of the selected programs that lived during the selected region, by index.
     pub(crate) fn runs(&self) -> impl Iterator<Item = (usize, &Run<'a>)> {
+        let meets_region = self.meets_region();
+        self.family.runs.iter().enumerate().filter(move |(_, run)| {
+            self.filter.keeps(&self.profile.processes[run.track])
+                && meets_region(run.track, run.start_ns, run.end_ns)
+        })
+    }
+
+    /// The spans within the selected region that the selected programs marked. For a name that none of
+    /// them marked, those of all programs, since they can only have inherited it.
+    pub(crate) fn marked_spans(&self) -> impl Iterator<Item = &Span<'a>> {
+        let meets_region = self.meets_region();
+        let marked = (0..).zip(&self.regions).flat_map(|(track, spans)| {
+            let is_kept = self.filter.keeps(&self.profile.processes[track]);
+            spans.iter().filter(|span| !span.inherited).map(move |span| (track, is_kept, span))
+        });
+        let own: FxHashSet<_> =
+            marked.clone().filter(|&(_, is_kept, _)| is_kept).map(|(.., span)| span.name).collect();
+        marked
+            .filter(move |&(track, is_kept, span)| {
+                let last_ns = span.end_ns.saturating_sub(1).max(span.start_ns);
+                (is_kept || !own.contains(span.name)) && meets_region(track, span.start_ns, last_ns)
+            })
+            .map(|(.., span)| span)
+    }
+
+    /// Tells whether a time on a track, given by its first and last moment, overlaps the selected region.
+    fn meets_region(&self) -> impl Fn(usize, u64, u64) -> bool {
         let named =
             |spans: &[Span], name: &String| regions::merged(spans.iter().filter(|span| span.name == name));
         let region = self.filter.region.as_ref();
-        let spans: Option<Vec<_>> =
+        let by_track: Option<Vec<_>> =
             region.map(|name| self.regions.iter().map(|spans| named(spans, name)).collect());
-        self.family.runs.iter().enumerate().filter(move |(_, run)| {
-            let overlaps = |spans: &Vec<Vec<(u64, u64)>>| {
-                let next = spans[run.track].partition_point(|&(_, end)| end <= run.start_ns);
-                spans[run.track].get(next).is_some_and(|&(start, _)| start <= run.end_ns)
-            };
-            self.filter.keeps(&self.profile.processes[run.track]) && spans.as_ref().is_none_or(overlaps)
-        })
+        move |track, first_ns, last_ns| {
+            by_track.as_ref().is_none_or(|by_track| {
+                let next = by_track[track].partition_point(|&(_, end)| end <= first_ns);
+                by_track[track].get(next).is_some_and(|&(start, _)| start <= last_ns)
+            })
+        }
     }
 }
 

@@ -37,6 +37,13 @@ pub fn by_track<'a>(profile: &'a Profile, family: &Family) -> Vec<Vec<Span<'a>>>
             children[parent].push(index);
         }
     }
+    // A process passes spans on after its own end too, as the shell that starts a daemon must.
+    let mut last_ends: Vec<u64> = family.runs.iter().map(|run| run.end_ns).collect();
+    for (index, run) in family.runs.iter().enumerate().rev() {
+        if let Some(parent) = run.parent {
+            last_ends[parent] = last_ends[parent].max(last_ends[index]);
+        }
+    }
     for (parent, children) in children.iter().enumerate() {
         let mut spans = std::mem::take(&mut by_run[parent]);
         spans.sort_by_key(|span| (span.start_ns, Reverse(span.end_ns)));
@@ -44,12 +51,13 @@ pub fn by_track<'a>(profile: &'a Profile, family: &Family) -> Vec<Vec<Span<'a>>>
         for &child in children {
             let run = &family.runs[child];
             let open = sweep.at(run.start_ns).to_vec();
-            let later = sweep.waiting.iter().take_while(|span| span.start_ns < run.end_ns);
+            let later = sweep.waiting.iter().take_while(|span| span.start_ns < last_ends[child]);
             for span in open.iter().chain(later) {
-                let (start_ns, end_ns) = (span.start_ns.max(run.start_ns), span.end_ns.min(run.end_ns + 1));
-                let span = Span { start_ns, end_ns, name: span.name, inherited: true };
+                let span = Span { start_ns: span.start_ns.max(run.start_ns), inherited: true, ..*span };
                 by_run[child].push(span);
-                by_track[run.track].push(span);
+                if span.start_ns <= run.end_ns {
+                    by_track[run.track].push(Span { end_ns: span.end_ns.min(run.end_ns + 1), ..span });
+                }
             }
         }
     }

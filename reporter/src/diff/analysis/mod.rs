@@ -153,7 +153,8 @@ impl Study {
         let least = NEGLIGIBLE.min(threshold.unwrap_or(NEGLIGIBLE));
         let has_changed = best.is_significant() && best.change_percent.abs() >= 100.0 * least;
         // Two one-sided tests at 5%, on the total: only that rules out a change of everything.
-        let doubt = best.change_percent.abs() / 100.0 + total.reach(0.1) * total.run_error;
+        let doubt =
+            (best.change_percent.abs() / 100.0).max(total.change.abs()) + total.reach(0.1) * total.run_error;
         let verdict = match has_changed {
             true if best.change_percent > 0.0 => Verdict::Regressed,
             true => Verdict::Improved,
@@ -198,7 +199,7 @@ impl Study {
             // A machine that became faster between two recordings must not hide a regression.
             let may_be_drift = self.design != Design::Interleaved
                 && (-PLAUSIBLE_DRIFT..0.0).contains(&(steady.change / steady.base))
-                && self.relative(&self.sum(&split.changed), &reference).change > 0.0;
+                && changed.t() > 2.0;
             let swapped = Split { steady: split.changed.clone(), changed: split.steady.clone() };
             return match may_be_drift && has_majority {
                 true => Some(split.clone()),

@@ -253,3 +253,16 @@ fn one_run_establishes_nothing_but_shows_large_differences() {
         (Verdict::Inconclusive, 1, 2)
     );
 }
+
+#[test]
+fn the_one_function_that_a_speedup_left_out_has_not_regressed() {
+    let faster = Simulation::new(&FIVE, |index| if index == 4 { 1.0 } else { 0.9 });
+    assert!(Simulation { apart: Some(0.0), ..faster }.rate(regressed) <= 10);
+}
+
+#[test]
+fn time_that_moved_does_not_hide_a_total_beyond_the_margin() {
+    let slower = Simulation::new(&FIVE, |index| 1.03 * [1.2, 0.8, 1.0, 1.0, 1.0][index]);
+    let quiet = Simulation { apart: Some(0.0), jitter: 0.002, wander: 0.0, ..slower };
+    assert_eq!(quiet.rate(|finding| finding.verdict == Verdict::Unchanged), 0);
+}

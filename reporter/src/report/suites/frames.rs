@@ -42,7 +42,8 @@ pub fn places<'a>(profile: &'a Profile) -> (Vec<Test<'a>>, Vec<Place>) {
     for stack in &profile.stacks {
         let frame = &profile.frames[stack.frame as usize];
         let above = stack.parent.map_or_else(|| root_place(profile, frame), |parent| places[parent as usize]);
-        places.push(step(above, profile.function(frame), frame.category, &mut tests));
+        let caller = stack.parent.map(|parent| &*profile.function(profile.leaf(parent)).name);
+        places.push(step(above, caller, profile.function(frame), frame.category, &mut tests));
     }
     // Threads and goroutines that a test starts have no runner above them, but run its closures.
     let compiled = tests.keys.iter().enumerate().filter(|(_, test)| test.runner != Runner::Python);
@@ -81,6 +82,7 @@ fn root_place(profile: &Profile, frame: &Frame) -> Place {
 
 fn step<'a>(
     above: Place,
+    caller: Option<&str>,
     function: &'a Function,
     category: Category,
     tests: &mut Numbering<Test<'a>>,
@@ -101,7 +103,10 @@ fn step<'a>(
             Place::In(test(Runner::Go, go_owner(name), None))
         }
         Place::Under(Runner::Go) if name.starts_with("testing.") || name.starts_with("runtime.") => above,
-        Place::Under(Runner::Go) if name.contains('.') => {
+        // The runner's own helpers call the standard library.
+        Place::Under(Runner::Go)
+            if name.contains('.') && (is_test_file || caller.and_then(runner_of).is_some()) =>
+        {
             Place::Perhaps(test(Runner::Go, go_owner(name), None))
         }
         _ if category != Category::Python => above,
