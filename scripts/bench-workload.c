@@ -44,6 +44,13 @@ static void run_processes(int count, char **arguments) {
     }
 }
 
+static void run_forks(int count) {
+    while (count-- > 0) {
+        if (fork() == 0) _exit(work(NULL) != NULL);
+        wait(NULL);
+    }
+}
+
 static void pass_a_byte(int count) {
     int there[2], back[2];
     cpu_set_t one_cpu;
@@ -58,12 +65,14 @@ static void pass_a_byte(int count) {
     wait(NULL);
 }
 
-/* Usage: bench-workload single|threads|execs|switches COUNT ROUNDS [STACK_KIB] */
+/* Usage: bench-workload single|threads|spawns|forks|execs|switches COUNT ROUNDS [STACK_KIB] */
 int main(int count, char **arguments) {
     if (count < 4) return 2;
     rounds = atol(arguments[3]);
     depth_kib = count > 4 ? atoi(arguments[4]) : 0;
     if (!strcmp(arguments[1], "threads")) run_threads(atoi(arguments[2]));
+    else if (!strcmp(arguments[1], "spawns")) for (int left = atoi(arguments[2]); left > 0; left--) run_threads(1);
+    else if (!strcmp(arguments[1], "forks")) run_forks(atoi(arguments[2]));
     else if (!strcmp(arguments[1], "execs")) run_processes(atoi(arguments[2]), arguments);
     else if (!strcmp(arguments[1], "switches")) pass_a_byte(atoi(arguments[2]));
     else work(NULL);
