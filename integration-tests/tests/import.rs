@@ -278,7 +278,9 @@ fn a_cut_file_gives_the_samples_before_the_cut() {
     for form in
         ["--call-graph dwarf -o perf.data", "--call-graph dwarf -z -m 32 -o perf.data", "-g -o - >perf.data"]
     {
-        record(&lab, &format!("{CLOCK} {form}"));
+        // perf writes one CPU's ring after another, so a cut could otherwise part samples from their mappings.
+        let on_one_cpu = "taskset -c $(awk '/Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)";
+        lab.ok(&format!("rm -f perf.data; {on_one_cpu} {PERF} record -q {CLOCK} {form} ./imported"));
         let whole = import(&lab).ms(&[]);
         let cut = import_with(
             &lab,

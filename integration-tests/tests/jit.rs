@@ -64,6 +64,7 @@ fn a_map_that_is_older_than_the_process_or_another_users_is_ignored() {
         |change: &str| record(&lab, &format!("-- bash -c '{write}; {change}; exec ./jit undescribed'"));
     assert_ran(&with("touch -d 1hour $map"), "planted");
     assert_ran(&with("touch -d -1hour $map"), GENERATED);
+    assert_ran(&with("touch -d -1hour $map; exec ./jit appending"), GENERATED);
     if nix::unistd::geteuid().is_root() || skip("root") {
         assert_ran(&with("touch -d 1hour $map; chown 54321 $map"), GENERATED);
     }

@@ -62,11 +62,10 @@ impl Runtime {
     /// Whether the runtime would have written its files without `--jit`, given a process's arguments and
     /// its environment, as `/proc` has it.
     pub(crate) fn was_asked_by_user(self, arguments: &[String], environment: &[u8]) -> bool {
-        let (variables, options): (&[&str], &[&str]) = match self {
-            Self::Node => (&["NODE_OPTIONS"], &["--perf-", "--perf_", "--prof", "--log"]),
-            Self::Java => (&["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"], &["-XX:+DumpPerfMapAtExit"]),
-            Self::Python => (&[], &["-Xperf"]),
-            Self::DotNet => (&[], &[]),
+        let variables: &[&str] = match self {
+            Self::Node => &["NODE_OPTIONS"],
+            Self::Java => &["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"],
+            Self::Python | Self::DotNet => &[],
         };
         let switches: &[&str] = match self {
             Self::Python => &["PYTHONPERFSUPPORT", "PYTHON_PERF_JIT_SUPPORT"],
@@ -77,18 +76,39 @@ impl Runtime {
         let users_part = |name: &&str| {
             let mut values =
                 environment.split('\0').filter_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
-            let without_ours =
-                |value: &str| OPTIONS.iter().fold(value.to_owned(), |rest, (_, ours)| rest.replace(ours, ""));
+            let without_ours = |value: &str| {
+                OPTIONS.iter().fold(value.to_owned(), |rest, (_, ours)| rest.replacen(ours, "", 1))
+            };
             values.next().map(without_ours).or_else(|| std::env::var(name).ok())
         };
         let from_variables: Vec<_> = variables.iter().filter_map(users_part).collect();
+        let own_arguments = if self == Self::Node { before_script(arguments) } else { arguments };
         let mut words =
-            arguments.iter().chain(&from_variables).flat_map(|text| text.split_ascii_whitespace());
+            own_arguments.iter().chain(&from_variables).flat_map(|text| text.split_ascii_whitespace());
         switches.iter().any(|name| std::env::var_os(name).is_some())
-            || words.any(|word| options.iter().any(|option| word.starts_with(option)))
+            || words.any(|word| self.writes_files_for(word))
             || self == Self::Python
                 && arguments.windows(2).any(|pair| pair[0] == "-X" && pair[1].starts_with("perf"))
     }
+
+    fn writes_files_for(self, option: &str) -> bool {
+        match self {
+            Self::Node => {
+                let mut parts = option.strip_prefix("--").unwrap_or_default().split(['-', '_', '=']);
+                matches!(parts.next(), Some("perf" | "prof" | "log" | "logfile"))
+            }
+            Self::Java => option == "-XX:+DumpPerfMapAtExit",
+            Self::Python => option.starts_with("-Xperf"),
+            Self::DotNet => false,
+        }
+    }
+}
+
+/// Ends at the first word that can be neither an option nor an option's value.
+fn before_script(arguments: &[String]) -> &[String] {
+    let is_script =
+        |pair: &[String]| !pair[1].starts_with('-') && (!pair[0].starts_with('-') || pair[0].contains('='));
+    &arguments[..arguments.windows(2).position(is_script).map_or(arguments.len(), |index| index + 1)]
 }
 
 /// What to set so that every runtime describes its code, given the user's own variables.
@@ -124,6 +144,17 @@ mod tests {
         let ours = OPTIONS[0].1;
         assert!(!was_asked(ours) && !was_asked(&format!("{ours} --title=a")));
         assert!(was_asked("--perf-basic-prof") && was_asked(&format!("{ours} --perf-basic-prof")));
+        assert!(was_asked(&format!("{ours} {ours}")));
+    }
+
+    #[test]
+    fn a_scripts_own_options_are_not_the_runtimes() {
+        let was_asked = |line: &str| {
+            let arguments: Vec<_> = line.split(' ').map(String::from).collect();
+            Runtime::Node.was_asked_by_user(&arguments, b"NODE_OPTIONS=\0")
+        };
+        assert!(was_asked("node -r hook --prof app.js") && was_asked("node --perf_basic_prof app.js"));
+        assert!(!was_asked("node app.js --log-level=debug") && !was_asked("node --inspect app.js --profile"));
     }
 
     #[test]

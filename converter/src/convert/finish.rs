@@ -4,6 +4,7 @@ use forkprof_recorder::event::Ending;
 
 use super::lane::Lane;
 use super::names::Names;
+use super::perf_maps::PerfMaps;
 use super::stacks::{Path, Tree};
 use super::tracks::Track;
 use super::{Converted, Converter, MAX_NS, accounting};
@@ -35,7 +36,7 @@ impl Converter {
         let processes = self.tracks.all.into_iter().map(|track| builder.process(track)).collect();
         let mut profile = Profile { meta, stacks: builder.stacks.items, processes, ..Profile::default() };
         copy_used_names(&self.names, &mut profile);
-        Converted { profile, perf_maps: self.perf_maps.map_or(Ok(()), |maps| maps.result) }
+        Converted { profile, perf_maps: self.perf_maps.map_or(Ok(()), PerfMaps::finish) }
     }
 
     fn meta(&self) -> Meta {

@@ -117,7 +117,7 @@ impl Converter {
             Event::Image(info) => self.names.add_image(*info),
             Event::ImageRetired(image) => {
                 self.names.retire(image);
-                self.perf_maps.iter_mut().for_each(|maps| maps.retire(image));
+                self.perf_maps.iter().for_each(|maps| maps.retire(image));
             }
             Event::Frame(place) => self.names.add_frame(place),
             Event::JitName { frame, since, name, source } => {
@@ -178,9 +178,9 @@ impl Converter {
                 self.memory(self.relative(time), pid, resident_kib, peak_kib);
             }
             Event::Modules { pid, modules } => {
-                self.perf_maps
-                    .iter_mut()
-                    .for_each(|maps| maps.write(pid, &modules, |id| self.names.image(id)));
+                if let Some(maps) = &self.perf_maps {
+                    maps.write(pid, modules, |id| self.names.image(id));
+                }
             }
             Event::RunStarted { time } => {
                 let time = self.advance(time);

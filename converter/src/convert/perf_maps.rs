@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
+use crossbeam_channel::{Receiver, Sender};
 use forkprof_recorder::Pid;
 use forkprof_recorder::event::{ImageId, Module};
 use forkprof_recorder::image::Image;
@@ -16,37 +18,58 @@ use crate::symbols::{SymbolOptions, Symbolizer};
 /// By file offset.
 type Symbols = Vec<(Range<u64>, Arc<str>)>;
 
+/// Reading every symbol is slow, so this has a thread of its own, and the spool does not wait for it.
 pub struct PerfMaps {
-    folder: PathBuf,
-    options: SymbolOptions,
-    symbols: FxHashMap<ImageId, Symbols>,
-    /// The first failure, after which nothing more is written.
-    pub result: io::Result<()>,
+    jobs: Sender<Job>,
+    thread: io::Result<JoinHandle<io::Result<()>>>,
+}
+
+enum Job {
+    Write(Pid, Vec<(Module, Arc<Image>)>),
+    Retire(ImageId),
 }
 
 impl PerfMaps {
     pub fn new(folder: PathBuf, options: SymbolOptions) -> Self {
-        Self { folder, options, symbols: FxHashMap::default(), result: Ok(()) }
+        let (jobs, queue) = crossbeam_channel::unbounded();
+        let thread = thread::Builder::new().name("perf maps".into());
+        Self { jobs, thread: thread.spawn(move || serve(queue, &folder, &options)) }
     }
 
-    pub fn retire(&mut self, image: ImageId) {
-        self.symbols.remove(&image);
+    pub fn retire(&self, image: ImageId) {
+        self.ask(Job::Retire(image));
     }
 
-    pub fn write(&mut self, pid: Pid, modules: &[Module], image_of: impl Fn(ImageId) -> Option<Arc<Image>>) {
-        if self.result.is_err() {
-            return;
+    pub fn write(&self, pid: Pid, modules: Vec<Module>, image_of: impl Fn(ImageId) -> Option<Arc<Image>>) {
+        let with_image = |module: Module| image_of(module.image).map(|image| (module, image));
+        self.ask(Job::Write(pid, modules.into_iter().filter_map(with_image).collect()));
+    }
+
+    fn ask(&self, job: Job) {
+        // The thread ends at its first failure, which `finish` reports.
+        let _ = self.jobs.send(job);
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        drop(self.jobs);
+        self.thread?.join().unwrap_or_else(|_| Err(io::Error::other("a file's symbols could not be read")))
+    }
+}
+
+fn serve(jobs: Receiver<Job>, folder: &Path, options: &SymbolOptions) -> io::Result<()> {
+    let mut known: FxHashMap<ImageId, Symbols> = FxHashMap::default();
+    for job in jobs {
+        match job {
+            Job::Retire(image) => drop(known.remove(&image)),
+            Job::Write(pid, modules) => file::replace(&folder.join(format!("perf-{pid}.map")), |out| {
+                modules.into_iter().try_for_each(|(module, image)| {
+                    let symbols = known.entry(module.image).or_insert_with(|| symbols_of(image, options));
+                    write_module(out, &module, symbols)
+                })
+            })?,
         }
-        self.result = file::replace(&self.folder.join(format!("perf-{pid}.map")), |out| {
-            for module in modules {
-                let read = || {
-                    image_of(module.image).map(|image| symbols_of(image, &self.options)).unwrap_or_default()
-                };
-                write_module(out, module, self.symbols.entry(module.image).or_insert_with(read))?;
-            }
-            Ok(())
-        });
     }
+    Ok(())
 }
 
 fn symbols_of(image: Arc<Image>, options: &SymbolOptions) -> Symbols {

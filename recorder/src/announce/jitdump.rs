@@ -7,6 +7,9 @@ use crate::cursor::Cursor;
 use crate::event::SourceLine;
 use crate::image::CallFrameInfo;
 
+/// V8 states its lines as they will lie behind the ELF header that `perf inject` writes.
+const V8_LINE_SHIFT: u64 = 0x40;
+const V8_TAGS: [&str; 5] = ["JS:", "LazyCompile:", "Function:", "Script:", "Eval:"];
 const MAGIC: u32 = 0x4A69_5444;
 const FILE_HEADER_SIZE: usize = 40;
 const RECORD_HEADER_SIZE: usize = 16;
@@ -91,11 +94,18 @@ impl Jitdump {
         let _pid_tid_and_vma = fields.skip(16)?;
         let (start, size, _index) = (fields.u64()?, fields.u64()?, fields.u64()?);
         start.checked_add(size).filter(|_| size > 0)?;
-        let name = String::from_utf8_lossy(fields.c_string()?).into();
+        let name: Arc<str> = String::from_utf8_lossy(fields.c_string()?).into();
+        let mut lines =
+            lines.filter(|&(address, _)| address == start).map(|(_, lines)| lines).unwrap_or_default();
+        if V8_TAGS.iter().any(|tag| name.starts_with(tag))
+            && lines.iter().all(|&(offset, _)| offset >= V8_LINE_SHIFT)
+        {
+            lines.iter_mut().for_each(|(offset, _)| *offset -= V8_LINE_SHIFT);
+        }
         let code = JitCode {
             size,
             name,
-            lines: lines.filter(|&(address, _)| address == start).map(|(_, lines)| lines).unwrap_or_default(),
+            lines,
             unwind,
             frameless_prologue: fields.take(size).and_then(JitCode::frameless_prologue),
         };
@@ -186,6 +196,15 @@ mod tests {
             let start = read(&[&dump[..cut]]);
             assert_eq!(start, WHOLE[..start.len().min(1)]);
         }
+    }
+
+    #[test]
+    fn v8s_lines_lose_their_shift() {
+        let line = |address, line| [&words(&[address, line])[..], b"a.js\0"].concat();
+        let lines = record(DEBUG_INFO, 1, &[words(&[0x100, 2]), line(0x140, 7), line(0x142, 9)].concat());
+        let load =
+            record(LOAD, 2, &[&words(&[0, 0x100, 0x100, 4, 0])[..], b"JS:*f\0\x90\x90\x90\xc3"].concat());
+        assert_eq!(read(&[&dump()[..40], &lines, &load]), ["Some(2) 100 JS:*f a.js:9"]);
     }
 
     #[test]

@@ -152,6 +152,9 @@ impl Intake {
     fn map(&mut self, time: u64, request: &MapRequest<'_>, is_monotonic: bool) {
         let (task, path) = (request.task, request.plain_path());
         let is_injected = jit::is_injected(path);
+        // `perf inject` makes the generation up.
+        let request =
+            &MapRequest { generation: if is_injected { 0 } else { request.generation }, ..request.clone() };
         self.newest = self.newest.max(if is_injected { 0 } else { time });
         if task.pid == KERNEL {
             self.kernel.map(request);

@@ -18,6 +18,7 @@ pub(super) struct Output {
     pub events: Vec<Event>,
     images: u32,
     frames: u32,
+    shared: FxHashMap<Arc<str>, FrameId>,
 }
 
 impl Output {
@@ -29,6 +30,17 @@ impl Output {
         self.push(Event::Frame(place));
         self.frames += 1;
         FrameId(self.frames - 1)
+    }
+
+    /// The one frame for all generated code of this name. It must never get another name.
+    pub fn shared_frame(&mut self, name: &Arc<str>) -> FrameId {
+        if let Some(&frame) = self.shared.get(name) {
+            return frame;
+        }
+        let frame = self.new_frame(Place::Generated);
+        self.push(Event::JitName { frame, since: 0, name: name.clone(), source: None });
+        self.shared.insert(name.clone(), frame);
+        frame
     }
 
     fn new_image(&mut self, file: &MappedFile) -> ImageId {

@@ -4,6 +4,7 @@
 //! jitdump. So a frame here is only an address, and its names follow as they become known.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::frames::{Output, UNDEFINED};
@@ -46,6 +47,7 @@ impl Jit {
     pub fn load(&mut self, start: u64, code: Arc<JitCode>, since: u64, output: &mut Output) {
         let addresses = start..start.saturating_add(code.size);
         let loaded = Loaded { start, code };
+        self.forget_shared_frames(addresses.clone());
         for (&address, &frame) in self.frames.range(addresses.clone()) {
             output.push(loaded.name(frame, address, since));
         }
@@ -56,19 +58,32 @@ impl Jit {
         if let Some((addresses, loaded)) = self.functions.get(from).filter(|(_, loaded)| loaded.start == from)
         {
             let code = loaded.code.clone();
+            self.forget_shared_frames(addresses.clone());
             Arc::make_mut(&mut self.functions).remove(addresses);
             self.load(to, code, since, output);
         }
+    }
+
+    /// Other processes use them too, so they must not take the name of what comes here next.
+    fn forget_shared_frames(&mut self, addresses: Range<u64>) {
+        let is_shared = |&address: &u64| self.functions.get(address).is_some_and(|(_, old)| old.is_python());
+        let shared: Vec<_> =
+            self.frames.range(addresses).map(|(&address, _)| address).filter(is_shared).collect();
+        shared.iter().for_each(|address| _ = self.frames.remove(address));
     }
 
     /// With `define` off, only looks.
     pub fn site(&mut self, pc: u64, is_return: bool, define: bool, output: &mut Output) -> Site {
         let address = pc.wrapping_sub(is_return.into());
         let loaded = self.functions.get(address).map(|(_, loaded)| loaded);
-        let new_frame = || {
-            let frame = output.new_frame(Place::Generated);
-            output.events.extend(loaded.map(|loaded| loaded.name(frame, address, 0)));
-            frame
+        let new_frame = || match loaded {
+            // CPython names its code before it runs and never reuses it, so all processes can share its call paths.
+            Some(loaded) if loaded.is_python() => output.shared_frame(&loaded.code.name),
+            _ => {
+                let frame = output.new_frame(Place::Generated);
+                output.events.extend(loaded.map(|loaded| loaded.name(frame, address, 0)));
+                frame
+            }
         };
         let frame = if define { *self.frames.entry(address).or_insert_with(new_frame) } else { UNDEFINED };
         let habit = match self.runtime {
@@ -92,6 +107,10 @@ impl Jit {
 }
 
 impl Loaded {
+    fn is_python(&self) -> bool {
+        self.code.name.starts_with("py::") && self.code.lines.is_empty()
+    }
+
     fn name(&self, frame: FrameId, address: u64, since: u64) -> Event {
         let source = self.code.source_at(address - self.start).cloned();
         Event::JitName { frame, since, name: self.code.name.clone(), source }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::*;
+use crate::announce::JitCode;
 use crate::event::{Origin, Place, Reason};
 use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample, Shortage};
 
@@ -289,6 +290,25 @@ fn a_wait_that_began_before_the_sampling_counts_from_its_start() {
         _ => None,
     };
     assert_eq!(script.finish().iter().filter_map(wait).collect::<Vec<_>>(), [(11, 1000)]);
+}
+
+#[test]
+fn a_python_function_is_one_frame_in_all_processes_and_is_never_renamed() {
+    let announce = |name: &str| {
+        let code =
+            JitCode { size: 16, name: name.into(), lines: vec![], unwind: None, frameless_prologue: None };
+        let announcement = Box::new(Announcement::Code { start: PAGE, code: Arc::new(code) });
+        Body::Announced { task: task(10, 10), announcement }
+    };
+    let mut script = Script::new();
+    script.map(10, 1..2, None).then(announce("py::a")).fork(11, 11, 10).tick(10, 10, 1).tick(11, 11, 1);
+    script.then(announce("other")).tick(10, 10, 1);
+    let naming = |event: Event| match event {
+        Event::JitName { frame, name, .. } => Some((frame, name)),
+        _ => None,
+    };
+    let names: Vec<_> = script.finish().into_iter().filter_map(naming).collect();
+    assert!(names.len() == 2 && names[0].0 != names[1].0, "{names:?}");
 }
 
 #[test]

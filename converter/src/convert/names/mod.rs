@@ -147,6 +147,7 @@ impl Names {
     /// Waits for the last names, and tells what the user should know of them.
     pub fn finish(&mut self) -> Vec<String> {
         self.workers.finish().into_iter().for_each(|answer| self.take(answer));
+        self.give_files_to_lineless_frames();
         let missing = &self.missing.items;
         if !missing.is_empty() {
             let paths = missing
@@ -162,6 +163,25 @@ impl Names {
             ));
         }
         std::mem::take(&mut self.warnings)
+    }
+
+    /// Code that belongs to no line has no file either, and would make a second function of its name.
+    fn give_files_to_lineless_frames(&mut self) {
+        fn key(function: &Function) -> (&str, Option<LibraryIndex>) {
+            (&function.name, function.library)
+        }
+        let mut only_with_file = FxHashMap::default();
+        for (index, function) in (0..).zip(&self.functions.items) {
+            if function.file.is_some() && !function.is_script {
+                only_with_file.entry(key(function)).and_modify(|only| *only = None).or_insert(Some(index));
+            }
+        }
+        for frame in self.frames.items.iter_mut().filter(|frame| frame.line.is_none()) {
+            let function = &self.functions.items[frame.function as usize];
+            if let (None, Some(&Some(only))) = (&function.file, only_with_file.get(&key(function))) {
+                frame.function = only;
+            }
+        }
     }
 
     pub fn changes_over_time(&self, site: Site) -> bool {
@@ -252,5 +272,31 @@ impl Names {
         let start = self.calls.len() as u32;
         self.calls.extend(frames);
         self.sites[site.0 as usize] = start..self.calls.len() as u32;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::symbols::Call;
+
+    #[test]
+    fn code_with_no_line_joins_its_function_unless_there_are_two() {
+        let mut names = Names::new(SymbolOptions::default());
+        let library = names.fileless_library("app");
+        names.images.push(ImageEntry { library, base_address: 0, image: None });
+        let places =
+            [("one", None), ("one", Some("a.c")), ("two", None), ("two", Some("a.c")), ("two", Some("b.c"))];
+        let sites = places.map(|(name, file)| {
+            let site = Site(names.sites.len() as u32);
+            let call = Call { name: name.into(), file: file.map(Into::into), line: file.map(|_| 1) };
+            names.add_frame(Place::Unknown);
+            names.name_native(site, ImageId(0), Resolved { function_start: 0, calls: vec![call] });
+            site
+        });
+        names.finish();
+        let [one, same, two, first, second] =
+            sites.map(|site| names.frames.items[names.frames_at(site, 0)[0] as usize].function);
+        assert!(one == same && two != first && two != second);
     }
 }

@@ -38,18 +38,18 @@ impl Leftovers {
         }
     }
 
-    pub fn remove(self, map: &PerfMap, arguments: &[String]) {
+    /// What was made after `exec`, if the process has ended in one, is the next program's.
+    pub fn remove(self, map: &PerfMap, arguments: &[String], exec: Option<u64>) {
         if self.runtime.was_asked_by_user(arguments, &self.environment) {
             return;
         }
         let (pid, tmp) = (map.own_pid, map.tmp());
         let perf_map = tmp.join(format!("perf-{pid}.map"));
         let mut paths = match self.runtime {
-            Runtime::Python => vec![tmp.join(format!("jit-{pid}.dump"))],
             Runtime::DotNet => {
                 vec![tmp.join(format!("perfinfo-{pid}.map")), tmp.join(format!("jit-{pid}.dump"))]
             }
-            Runtime::Node | Runtime::Java => Vec::new(),
+            Runtime::Node | Runtime::Java | Runtime::Python => Vec::new(),
         };
         if self.runtime != Runtime::Python || is_pythons_own(&perf_map) {
             paths.push(perf_map);
@@ -62,7 +62,8 @@ impl Leftovers {
         paths.extend(
             entries.filter(|entry| entry.file_name().to_str().is_some_and(is_log)).map(|entry| entry.path()),
         );
-        for path in paths.iter().filter(|path| was_made_since(path, map.start_unix - FILE_CLOCK_LAG)) {
+        let life = map.start_unix - FILE_CLOCK_LAG..exec.map_or(i64::MAX, crate::time::to_unix);
+        for path in paths.iter().filter(|path| made_unix(path).is_some_and(|made| life.contains(&made))) {
             // One that cannot be removed is no reason to fail the recording.
             let _ = fs::remove_file(path);
         }
@@ -76,8 +77,8 @@ fn is_pythons_own(path: &Path) -> bool {
     read.is_ok() && (start.is_empty() || memchr::memmem::find(&start, b" py::").is_some())
 }
 
-fn was_made_since(path: &Path, unix_ns: i64) -> bool {
-    let made =
-        fs::symlink_metadata(path).and_then(|metadata| metadata.created().or_else(|_| metadata.modified()));
-    made.is_ok_and(|made| made.duration_since(UNIX_EPOCH).is_ok_and(|made| made.as_nanos() as i64 >= unix_ns))
+fn made_unix(path: &Path) -> Option<i64> {
+    let metadata = fs::symlink_metadata(path).ok()?;
+    let made = metadata.created().or_else(|_| metadata.modified()).ok()?;
+    Some(made.duration_since(UNIX_EPOCH).ok()?.as_nanos() as i64)
 }

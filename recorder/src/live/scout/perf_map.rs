@@ -62,6 +62,11 @@ impl PerfMap {
         }
     }
 
+    /// In our own `/tmp`.
+    pub fn exists_for(pid: Pid) -> bool {
+        fs::symlink_metadata(format!("/tmp/perf-{pid}.map")).is_ok()
+    }
+
     pub fn tmp(&self) -> PathBuf {
         self.tmp.as_ref().map_or_else(|| "/tmp".into(), Folder::path)
     }

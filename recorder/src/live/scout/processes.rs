@@ -79,14 +79,10 @@ impl Processes {
             Body::Fork { task, .. } => {
                 self.live.get_mut(&task.pid).into_iter().for_each(|process| process.threads += 1)
             }
-            Body::Exec { task, .. } => {
-                let parent = self.end(time, task.pid);
-                self.live.insert(task.pid, Process { parent, start: time, threads: 1, ..Process::default() });
-                self.want_arguments(task.pid);
-            }
+            Body::Exec { task, .. } => self.exec(time, task.pid),
             Body::Exit { task } => match self.live.get_mut(&task.pid) {
                 Some(process) if process.threads > 1 => process.threads -= 1,
-                _ => drop(self.end(time, task.pid)),
+                _ => self.end(time, task.pid),
             },
             _ => {}
         }
@@ -108,15 +104,32 @@ impl Processes {
         self.live.insert(pid, child);
     }
 
+    fn exec(&mut self, time: u64, pid: Pid) {
+        let parent = self.end_program(time, pid, true);
+        let mut process = Process { parent, start: time, threads: 1, ..Process::default() };
+        // Once the process has appended to an older one's map, nothing tells where its own lines begin.
+        if PerfMap::exists_for(pid) {
+            process.expect_generated_code(pid);
+            process.read_files(u64::MAX, &mut self.records);
+            self.jit_is_young_until = time + JIT_YOUTH_NS;
+        }
+        self.live.insert(pid, process);
+        self.want_arguments(pid);
+    }
+
+    pub(super) fn end(&mut self, time: u64, pid: Pid) {
+        self.end_program(time, pid, false);
+    }
+
     /// Gives the process's parent.
-    pub(super) fn end(&mut self, time: u64, pid: Pid) -> Option<Pid> {
+    fn end_program(&mut self, time: u64, pid: Pid, by_exec: bool) -> Option<Pid> {
         let mut process = self.live.remove(&pid)?;
         self.unread.retain(|&(unread, _)| unread != pid);
         process.read_files(time, &mut self.records);
         if let Some(files) = process.files {
             files.mapped.into_iter().for_each(|tail| tail.finish(time - 1, &mut self.records));
             if let (Some(leftovers), Some(perf_map)) = (files.leftovers, &files.perf_map) {
-                leftovers.remove(perf_map, &process.arguments);
+                leftovers.remove(perf_map, &process.arguments, by_exec.then_some(time));
             }
         }
         process.parent
