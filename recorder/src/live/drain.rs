@@ -69,8 +69,9 @@ impl Drain {
     }
 
     /// The kernel reports a loss only with the ring's next record, which may never come.
+    /// Its own count may include ticks that a late timer skipped, so that is asked only for a ring that was full.
     fn tell_last_losses(&self) {
-        for ring in &self.rings {
+        for ring in self.rings.iter().filter(|ring| ring.last_free < self.taps.plan().sample_size()) {
             let records = self.taps.lost_records(ring.cpu).saturating_sub(ring.reported_losses);
             if records > 0 {
                 self.scout.tell(Body::Lost { cpu: Some(ring.cpu), records });

@@ -21,6 +21,8 @@ pub(crate) struct Ring {
     pub cpu: Cpu,
     /// The sum of the losses that the kernel has reported in this ring.
     pub reported_losses: u64,
+    /// How much of it was free when it last held any record.
+    pub last_free: usize,
     /// An idle event of our own thread, so that the ring outlives every task that writes to it.
     pub(super) owner: Arc<PerfEvent>,
     mapping: NonNull<c_void>,
@@ -51,7 +53,15 @@ impl Ring {
         let mapping = mapping.map_err(|errno| if errno == Errno::EPERM { Errno::ENOMEM } else { errno })?;
         // SAFETY: the range is the mapping just made, and the advice changes only what a child inherits.
         let _ = unsafe { madvise(mapping, length.get(), nix::sys::mman::MmapAdvise::MADV_DONTFORK) };
-        Ok(Self { cpu, reported_losses: 0, owner: Arc::new(owner), mapping, header_size, size })
+        Ok(Self {
+            cpu,
+            reported_losses: 0,
+            last_free: size,
+            owner: Arc::new(owner),
+            mapping,
+            header_size,
+            size,
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -73,6 +83,7 @@ impl Ring {
             tail.store(position, Ordering::Release);
         }
         self.reported_losses += losses;
+        self.last_free = if free < self.size { free } else { self.last_free };
         free
     }
 
