@@ -140,7 +140,8 @@ fn crowds_keep_their_stacks_and_names() {
     lab.cc("mappings", "");
     lab.record("./mappings 50000").assert_ms(&["main", "work"], 200.0, 0.2);
     if has_kernel_access() {
-        lab.record("--fail-on-loss 5 ./tasks thread 200 10 together").assert_ms(&["run", "job"], 2000.0, 0.1);
+        let threads = lab.record("--fail-on-loss 5 --iteration-count 3 ./tasks thread 200 10 together");
+        threads.assert_ms(&["run", "job"], 6000.0, 0.1);
         lab.record("./tasks fork 1000 2 together").assert_ms(&["run", "job"], 2000.0, 0.2);
     }
 }

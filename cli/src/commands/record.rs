@@ -253,6 +253,7 @@ fn consume(
     mut spool: Option<Spool>,
     options: convert::Options,
 ) -> (Converted, std::io::Result<()>) {
+    live::raise_priority();
     let mut converter = Converter::new(options);
     loop {
         let batch = match events.recv_timeout(FLUSH_INTERVAL) {

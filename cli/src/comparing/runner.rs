@@ -79,7 +79,10 @@ impl<'a> Runner<'a> {
         self.progress.set_message("Recording");
         let turns = sides::turns(rounds);
         let routes = turns.clone();
-        let (consumer, events) = Consumer::start(move |events| sides::convert(&events, routes, &naming))?;
+        let (consumer, events) = Consumer::start(move |events| {
+            live::raise_priority();
+            sides::convert(&events, routes, &naming)
+        })?;
         let mut session = Session::start(options, &self.signals, events)?;
         for (turn, side) in turns.into_iter().enumerate() {
             self.run(&mut session, side, &format!("run {} of {rounds}", turn / 2 + 1))?;

@@ -28,6 +28,7 @@ use nix::sys::eventfd::EventFd;
 
 pub use control::{Channel, Control};
 pub use launch::Outcome;
+pub use priority::raise_priority;
 pub use schedule::{Delay, Schedule};
 pub(crate) use scout::open_mapped;
 pub use signals::Signals;
@@ -182,7 +183,7 @@ impl<'a> Session<'a> {
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
-            priority::raise();
+            raise_priority();
             work();
         });
         self.threads.push(thread.map_err(Error::system("start a thread"))?);

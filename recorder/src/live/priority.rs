@@ -18,12 +18,14 @@ const HIGHEST: i32 = -20;
 /// From Linux 6.12, a thread that asks for short slices is woken sooner. That needs no privilege.
 const SHORT_SLICE_NS: u64 = 100_000;
 
-/// Applies to the calling thread alone, and is not inherited.
-pub(super) fn raise() {
+/// Applies to the calling thread and those that it starts, so it is never for the one that runs commands.
+///
+/// All other busy threads need it: one that waits for a CPU while it holds the kernel's lock on our
+/// memory would stop the drain.
+pub fn raise_priority() {
     let set = |nice: i32| {
         let scheduling = Scheduling {
             size: size_of::<Scheduling>() as u32,
-            flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
             nice,
             runtime_ns: SHORT_SLICE_NS,
             ..Scheduling::default()
