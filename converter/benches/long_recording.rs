@@ -5,9 +5,9 @@
 
 use std::time::Instant;
 
-use forkprof_converter::convert::{Converter, Options};
-use forkprof_converter::firefox;
-use forkprof_converter::model::MarkerKind;
+use forkprof_converter::{Converter, Options};
+use forkprof_profile::firefox;
+use forkprof_profile::model::MarkerKind;
 use forkprof_recorder::event::{Ending, Event, FrameId, Origin, Place, SampleKind, Setup, StackChange};
 use forkprof_recorder::{Pid, Tid};
 

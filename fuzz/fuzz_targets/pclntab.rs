@@ -1,6 +1,6 @@
 #![no_main]
 
-use forkprof_recorder::image::{GoTable, Image};
+use forkprof_binary::image::{GoTable, Image};
 
 const TEXT: u64 = 0x40_1000;
 

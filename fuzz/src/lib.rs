@@ -2,9 +2,9 @@
 
 use std::io::sink;
 
-use forkprof_converter::convert::{Converter, Options};
-use forkprof_converter::firefox;
-use forkprof_converter::model::Profile;
+use forkprof_converter::{Converter, Options};
+use forkprof_profile::firefox;
+use forkprof_profile::model::Profile;
 use forkprof_recorder::event::Event;
 use forkprof_reporter::report::{Limit, Report, View};
 use forkprof_reporter::{Filter, Selection, Terminal, export};

@@ -3,10 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use nix::errno::Errno;
-
 use crate::ids::Pid;
-use crate::{machine, procfs};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -56,40 +53,5 @@ impl Error {
     /// For `map_err`.
     pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |cause| Self::System { action, cause: cause.into() }
-    }
-
-    /// Explains why `perf_event_open` refused an event on our own thread.
-    pub(crate) fn refusal(errno: Errno) -> Self {
-        let seccomp = procfs::Status::of(Pid(std::process::id())).and_then(|status| status.number("Seccomp"));
-        Self::from_refusal(errno, machine::perf_setting("paranoid"), seccomp == Some(2))
-    }
-
-    fn from_refusal(errno: Errno, paranoid: Option<i64>, has_filter: bool) -> Self {
-        match (errno, paranoid) {
-            (Errno::ENOSYS, None) => Self::NoPerfEvents,
-            (Errno::EPERM | Errno::ENOSYS, _) if has_filter => Self::Seccomp,
-            (Errno::EACCES | Errno::EPERM, Some(level @ 3..)) => Self::Paranoid(level),
-            (Errno::EACCES, _) if has_filter => Self::Seccomp,
-            (Errno::EACCES | Errno::EPERM, _) => Self::SecurityModule,
-            (Errno::ENOSYS | Errno::ENOENT | Errno::ENODEV, _) => Self::NoPerfEvents,
-            (Errno::EMFILE | Errno::ENFILE, _) => Self::Descriptors,
-            _ => Self::System {
-                action: "open a perf event (forkprof needs Linux 4.17 or later)",
-                cause: errno.into(),
-            },
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_refusal_is_traced_to_its_cause() {
-        assert!(matches!(Error::from_refusal(Errno::EACCES, Some(4), true), Error::Paranoid(4)));
-        assert!(matches!(Error::from_refusal(Errno::EPERM, Some(4), true), Error::Seccomp));
-        assert!(matches!(Error::from_refusal(Errno::EACCES, Some(2), false), Error::SecurityModule));
-        assert!(matches!(Error::from_refusal(Errno::ENOSYS, None, true), Error::NoPerfEvents));
     }
 }

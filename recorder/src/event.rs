@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Pid, Tid};
-use crate::image::{Image, Stamp};
+use forkprof_binary::image::{Image, Stamp};
 
 /// A task's first intervals, in which ticks would always fall on the same points of its life, or on none.
 pub const EARLY_INTERVALS: u64 = 5;

@@ -2,34 +2,25 @@
 //!
 //! This crate is a part of the `forkprof` command, whose versions it follows exactly. It has no stable API.
 
-mod announce;
 mod arch;
 mod cursor;
 mod error;
 pub mod event;
 mod ids;
-pub mod image;
-pub mod live;
-mod machine;
-mod order;
-mod perf;
-pub mod perf_data;
-mod procfs;
-mod range_map;
+mod kernel;
 mod record;
-mod runtime;
+mod runtimes;
+mod source;
 pub mod spool;
-mod time;
 mod tracker;
 mod unwind;
-mod vdso;
 
-#[doc(hidden)]
-pub use announce::fuzzing;
 pub use error::Error;
 pub use ids::{Pid, Tid};
-pub use machine::boot_id;
-pub use runtime::Runtime;
+pub use kernel::machine::boot_id;
+#[doc(hidden)]
+pub use runtimes::fuzzing;
+pub use source::{live, perf_data};
 pub use tracker::Content;
 
 /// Makes property tests quick and repeatable.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use forkprof_converter::model::{Category, Profile, StackIndex};
+use forkprof_profile::model::{Category, Profile, StackIndex};
 use rustc_hash::FxHashMap;
 
 use crate::select::Selection;

@@ -1,6 +1,6 @@
 //! Profiles for tests, from folded stacks.
 
-use forkprof_converter::model::*;
+use forkprof_profile::model::*;
 
 pub const MS: u64 = 1_000_000;
 

@@ -1,6 +1,6 @@
 //! CPython's own frames, which stand between and below those of a Python program.
 
-use forkprof_converter::model::{Category, Frame, Profile, Stack, StackIndex};
+use forkprof_profile::model::{Category, Frame, Profile, Stack, StackIndex};
 
 use crate::names::Numbering;
 

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint};
-use forkprof_converter::firefox;
-use forkprof_converter::model::Profile;
+use forkprof_profile::firefox;
+use forkprof_profile::model::Profile;
 use forkprof_reporter::{Filter, Selection, hide_interpreter, plain};
 
 use crate::failure::Failure;

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::anyhow;
-use forkprof_converter::file::{self, folder_of};
+use forkprof_profile::file::{self, folder_of};
 use forkprof_reporter::Terminal;
 use serde::Serialize;
 

@@ -6,8 +6,8 @@ use std::{fs, io, slice};
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint, value_parser};
-use forkprof_converter::model::Profile;
-use forkprof_converter::{file, firefox};
+use forkprof_profile::model::Profile;
+use forkprof_profile::{file, firefox};
 use forkprof_recorder::live;
 use forkprof_reporter::diff;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint};
-use forkprof_converter::model::Profile;
+use forkprof_profile::model::Profile;
 use forkprof_reporter::diff::Side;
 
 use crate::answers::input::FrameArgs;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
 use clap::{Args, ValueHint};
-use forkprof_converter::convert::Converter;
+use forkprof_converter::Converter;
 use forkprof_recorder::event::Event;
 use forkprof_recorder::perf_data::{self, PerfDataError, PerfDataReader};
 use forkprof_recorder::spool::{self, SpoolError, SpoolReader};

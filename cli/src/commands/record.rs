@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::{ArgGroup, Args, ValueHint, value_parser};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use forkprof_converter::convert::{self, Converted, Converter, quote};
-use forkprof_converter::file;
-use forkprof_converter::model::Profile;
+use forkprof_converter::{self as converter, Converted, Converter, quote};
+use forkprof_profile::file;
+use forkprof_profile::model::Profile;
 use forkprof_recorder::Pid;
 use forkprof_recorder::event::Event;
 use forkprof_recorder::live::{self, Control, Delay, Schedule, Session, Signals};
@@ -182,8 +182,8 @@ impl RecordArgs {
         self.pid.map_or(name, |pid| format!("process {pid}"))
     }
 
-    fn converter_options(&self) -> Result<convert::Options, Failure> {
-        let options = convert::Options { perf_maps: self.perf_maps.clone(), ..self.naming.options()? };
+    fn converter_options(&self) -> Result<converter::Options, Failure> {
+        let options = converter::Options { perf_maps: self.perf_maps.clone(), ..self.naming.options()? };
         if let Some(folder) = &self.perf_maps {
             if folder.canonicalize().is_ok_and(|folder| folder == Path::new("/tmp")) {
                 return Err(Failure::bad_input(anyhow!(
@@ -251,7 +251,7 @@ impl RecordArgs {
 fn consume(
     events: &Receiver<Vec<Event>>,
     mut spool: Option<Spool>,
-    options: convert::Options,
+    options: converter::Options,
 ) -> (Converted, std::io::Result<()>) {
     live::raise_priority();
     let mut converter = Converter::new(options);

@@ -7,8 +7,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use forkprof_converter::convert;
-use forkprof_converter::model::Profile;
+use forkprof_converter as converter;
+use forkprof_profile::model::Profile;
 use forkprof_recorder::live::{self, Session, Signals};
 use forkprof_reporter::plain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -74,7 +74,7 @@ impl<'a> Runner<'a> {
         self,
         rounds: u32,
         options: live::Options,
-        naming: convert::Options,
+        naming: converter::Options,
     ) -> Result<[Profile; 2], Stop> {
         self.progress.set_message("Recording");
         let turns = sides::turns(rounds);

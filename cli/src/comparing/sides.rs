@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crossbeam_channel::Receiver;
-use forkprof_converter::convert::{self, Converter};
-use forkprof_converter::model::Profile;
+use forkprof_converter::{self as converter, Converter};
+use forkprof_profile::model::Profile;
 use forkprof_recorder::Pid;
 use forkprof_recorder::event::{Ending, Event, Origin};
 
@@ -36,7 +36,11 @@ pub fn turns(rounds: u32) -> Vec<Side> {
 }
 
 /// `turns` holds the side of each run.
-pub fn convert(events: &Receiver<Vec<Event>>, turns: Vec<Side>, options: &convert::Options) -> [Profile; 2] {
+pub fn convert(
+    events: &Receiver<Vec<Event>>,
+    turns: Vec<Side>,
+    options: &converter::Options,
+) -> [Profile; 2] {
     let mut router = Router { turns: turns.into_iter(), current: Side::Base, processes: HashMap::new() };
     let mut converters = Side::BOTH.map(|_| Converter::new(options.clone()));
     for batch in events {

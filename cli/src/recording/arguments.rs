@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint, value_parser};
-use forkprof_converter::convert;
-use forkprof_converter::symbols::SymbolOptions;
+use forkprof_binary::symbols::SymbolOptions;
+use forkprof_converter as converter;
 use forkprof_recorder::Content;
 use forkprof_recorder::live::{self, DEFAULT_RATE, DEFAULT_STACK_SIZE, MAX_RATE, MAX_STACK_SIZE};
 
@@ -73,7 +73,7 @@ impl NamingArgs {
         Content { symbol_dirs: self.symbol_dir.clone(), ..Content::default() }
     }
 
-    pub fn options(&self) -> Result<convert::Options, Failure> {
+    pub fn options(&self) -> Result<converter::Options, Failure> {
         if let Some(folder) = self.symbol_dir.iter().find(|folder| !folder.is_dir()) {
             return Err(Failure::bad_input(anyhow!("--symbol-dir {} is not a folder", folder.display())));
         }
@@ -85,7 +85,7 @@ impl NamingArgs {
             )));
         }
         let symbols = SymbolOptions { symbol_dirs: self.symbol_dir.clone(), debuginfod_urls };
-        Ok(convert::Options { no_recycle: self.no_recycle, symbols, ..convert::Options::default() })
+        Ok(converter::Options { no_recycle: self.no_recycle, symbols, ..converter::Options::default() })
     }
 }
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint};
-use forkprof_converter::convert::quote;
-use forkprof_converter::model::Profile;
-use forkprof_converter::{file, firefox};
+use forkprof_converter::quote;
+use forkprof_profile::model::Profile;
+use forkprof_profile::{file, firefox};
 use forkprof_reporter::{hide_interpreter, plain, summary};
 use indicatif::HumanBytes;
 use nix::unistd::{getpgrp, tcgetpgrp};

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use forkprof_converter::firefox;
+use forkprof_profile::firefox;
 use nix::fcntl::OFlag;
 use serde_json::{Value, json};
 

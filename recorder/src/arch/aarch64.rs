@@ -4,9 +4,8 @@ use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAa
 use framehop::{FrameAddress, Unwinder as _};
 
 use super::{CallSite, Doubt, FixedFrame, Pointers, Prologue};
-use crate::image::SharedBytes;
+use forkprof_binary::image::SharedBytes;
 
-pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 pub const REGISTER_COUNT: usize = 33;
 pub const FP: u16 = 29;
 pub const SP: u16 = 31;

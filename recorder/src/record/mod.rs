@@ -1,7 +1,6 @@
 //! What the tracker is told: the kernel's records, and facts read from files on their behalf.
 
 mod buffer;
-mod parse;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -9,11 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use buffer::{Buffer, Pool};
-pub(crate) use parse::{Layout, MapRequest, Parsed, RawSample, entries};
 
-use crate::announce::Announcement;
 use crate::ids::{Pid, Task, Tid};
-use crate::image::Image;
+use crate::runtimes::Announcement;
+use forkprof_binary::image::Image;
 
 pub(crate) type Cpu = u32;
 
@@ -120,6 +118,24 @@ pub(crate) struct Sample {
     pub weight_ns: u64,
     /// The bytes into which `raw` points.
     pub buffer: Arc<Buffer>,
+}
+
+/// A sample's fields. The ranges point into the bytes that it was parsed from.
+#[derive(Debug, Clone)]
+pub(crate) struct RawSample {
+    pub task: Task,
+    /// Of the event, where the layout has one.
+    pub id: Option<u64>,
+    pub ip: Option<u64>,
+    pub period: Option<u64>,
+    pub in_kernel: bool,
+    pub callchain: Range<usize>,
+    pub register_mask: u64,
+    /// Empty unless the thread has 64-bit user registers.
+    pub registers: Range<usize>,
+    pub stack: Range<usize>,
+    /// Whether the stack's memory ended before the window did.
+    pub stack_is_complete: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

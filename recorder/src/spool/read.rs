@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::{MAGIC, MAX_BLOCK_SIZE, VERSION, checksum};
 use crate::event::{Event, ImageInfo};
-use crate::image::Image;
-use crate::vdso;
+use crate::kernel::vdso;
+use forkprof_binary::image::Image;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -79,7 +79,11 @@ fn decode(mut payload: &[u8]) -> Option<Vec<Event>> {
 /// The image, if the file at its path still has the contents that ran.
 fn find_again(info: &ImageInfo) -> Option<Image> {
     let path = Path::new(OsStr::from_bytes(&info.path));
-    let image = if path == Path::new(vdso::NAME) { vdso::image()? } else { Image::open(path).ok()? };
+    let image = if path == Path::new(forkprof_binary::image::VDSO_NAME) {
+        vdso::image()?
+    } else {
+        Image::open(path).ok()?
+    };
     let now = image.contents().stamp();
     let is_same = (now.size, now.modified_ns) == (info.stamp.size, info.stamp.modified_ns)
         && image.contents().fingerprint() == info.fingerprint

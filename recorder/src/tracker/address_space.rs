@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::frames::{Frames, Output};
 use super::jit::Jit;
+use super::range_map::RangeMap;
 use crate::arch::{CallSite, Doubt};
 use crate::event::{FrameId, Module};
-use crate::range_map::RangeMap;
 use crate::record::{MappedFile, Mapping};
-use crate::runtime::Runtime;
 use crate::unwind::{Code, Exit, Site, Tables, Workspace};
+use forkprof_profile::model::Runtime;
 
 #[derive(Clone)]
 struct Backing {

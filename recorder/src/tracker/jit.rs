@@ -8,13 +8,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::frames::{Output, UNDEFINED};
-use crate::announce::JitCode;
+use super::range_map::RangeMap;
 use crate::arch::{self, CallSite, Doubt, Prologue};
 use crate::event::{Event, FrameId, Place};
-use crate::image::CallFrameInfo;
-use crate::range_map::RangeMap;
-use crate::runtime::Runtime;
+use crate::runtimes::JitCode;
 use crate::unwind::{Exit, Site, Source};
+use forkprof_binary::image::CallFrameInfo;
+use forkprof_profile::model::Runtime;
 
 /// CPython's trampolines are a few instructions.
 const MAX_TRAMPOLINE_SIZE: u64 = 32;

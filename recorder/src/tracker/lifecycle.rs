@@ -72,7 +72,9 @@ impl Tracker {
         process.space.map(mapping);
         match file {
             // The vDSO is the last thing that exec maps.
-            Some(file) if file.path == Path::new(crate::vdso::NAME) => process.is_in_exec = false,
+            Some(file) if file.path == Path::new(forkprof_binary::image::VDSO_NAME) => {
+                process.is_in_exec = false
+            }
             Some(file) => self.complete_name(pid, &file.path.to_string_lossy()),
             None => {}
         }

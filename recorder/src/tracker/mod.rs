@@ -7,6 +7,7 @@ mod clock;
 mod frames;
 mod jit;
 mod lifecycle;
+mod range_map;
 mod recovery;
 mod samples;
 mod scheduling;
@@ -18,10 +19,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::announce::Announcement;
 use crate::event::{Ending, Event, FrameId};
 use crate::ids::{Pid, Task, Tid};
 use crate::record::{Body, Cpu, Record, Storm, Trigger};
+use crate::runtimes::Announcement;
 use address_space::AddressSpace;
 use clock::{Clock, Timing};
 use frames::{Frames, Output};

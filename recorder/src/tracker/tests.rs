@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::*;
-use crate::announce::JitCode;
 use crate::event::{Origin, Place, Reason};
 use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample, Shortage};
+use crate::runtimes::JitCode;
 
 const OWN: u32 = 1;
 const PAGE: u64 = 4096;

@@ -10,7 +10,7 @@ use gimli::{
 
 use super::state::{Registers, Stack};
 use crate::arch;
-use crate::image::Row;
+use forkprof_binary::image::Row;
 
 const MAX_EXPRESSION_STEPS: u32 = 200;
 

@@ -13,7 +13,7 @@ pub(crate) use state::{Registers, Stack};
 use crate::arch::{self, CallSite, Doubt, Pointers};
 use crate::cursor::words;
 use crate::event::FrameId;
-use crate::image::CallFrameInfo;
+use forkprof_binary::image::CallFrameInfo;
 
 /// More than the largest window can hold, so only a loop reaches it.
 const MAX_FRAMES: usize = 8192;

@@ -13,7 +13,7 @@ use super::site::{Exit, Site, Source};
 use super::tables::{RuleCaches, Table};
 use crate::arch::{self, CallSite, Doubt, Prologue};
 use crate::event::FrameId;
-use crate::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image};
+use forkprof_binary::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image};
 
 /// How much code is read on each side of an address.
 const NEAR: u64 = 16;

@@ -7,7 +7,7 @@ use framehop::{FrameAddress, Unwinder as _};
 use super::dwarf;
 use super::state::Registers;
 use crate::arch::{self, Pointers};
-use crate::image::{CallFrameInfo, Row};
+use forkprof_binary::image::{CallFrameInfo, Row};
 
 /// framehop takes addresses of up to 32 bits within a module.
 const SPAN: u64 = 1 << 32;

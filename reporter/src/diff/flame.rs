@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use forkprof_converter::model::Category;
+use forkprof_profile::model::Category;
 use rustc_hash::FxHashMap;
 
 use super::runs::cpu_samples;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use forkprof_converter::model::{Function, Profile, is_unnamed};
+use forkprof_profile::model::{Function, Profile, is_unnamed};
 
 use crate::names::{Numbering, is_hex, without_cargo_hash};
 

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use forkprof_converter::model::{Profile, StackIndex, labels};
+use forkprof_profile::model::{Profile, StackIndex, labels};
 
 use super::analysis::{FunctionTimes, Runs, Study};
 use super::matching::Matching;

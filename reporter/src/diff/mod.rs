@@ -13,7 +13,7 @@ mod warnings;
 
 use std::io::{self, Write};
 
-use forkprof_converter::model::Profile;
+use forkprof_profile::model::Profile;
 use serde::Serialize;
 
 pub use self::analysis::Verdict;

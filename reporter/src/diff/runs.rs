@@ -1,6 +1,6 @@
 //! The runs in a profile, and whether two sides' runs took turns.
 
-use forkprof_converter::model::{MarkerKind, Profile, Sample, labels};
+use forkprof_profile::model::{MarkerKind, Profile, Sample, labels};
 
 use super::analysis::Design;
 use crate::text::ms;

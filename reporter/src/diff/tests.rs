@@ -1,4 +1,4 @@
-use forkprof_converter::model::{MarkerKind, Recording};
+use forkprof_profile::model::{MarkerKind, Recording};
 
 use super::*;
 use crate::fixture::Fixture;

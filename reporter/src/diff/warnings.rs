@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use forkprof_converter::model::{Profile, Recording};
+use forkprof_profile::model::{Profile, Recording};
 
 use super::runs::{Run, cpu_samples};
 use crate::text::{count, percent, plain};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use forkprof_converter::model::Category;
+use forkprof_profile::model::Category;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 

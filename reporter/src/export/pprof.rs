@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use forkprof_converter::model::{self, FrameIndex};
+use forkprof_profile::model::{self, FrameIndex};
 use prost::Message;
 
 use crate::names::Numbering;

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use forkprof_converter::model::{Category, Frame, Function, Profile, StackIndex};
+use forkprof_profile::model::{Category, Frame, Function, Profile, StackIndex};
 
 use super::Row;
 use crate::names::{Numbering, base_name};

@@ -1,4 +1,4 @@
-use forkprof_converter::model::MarkerKind::Region;
+use forkprof_profile::model::MarkerKind::Region;
 
 use super::*;
 use crate::fixture::Fixture;

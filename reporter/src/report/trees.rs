@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use forkprof_converter::model::Category;
+use forkprof_profile::model::Category;
 
 use super::{Limit, Row};
 use crate::call_tree::CallTree;

@@ -1,6 +1,6 @@
 //! The single processes behind the recycled tracks, and who started whom.
 
-use forkprof_converter::model::{MarkerKind, ProcessRun, Profile};
+use forkprof_profile::model::{MarkerKind, ProcessRun, Profile};
 use rustc_hash::FxHashMap;
 
 pub struct Run<'a> {

@@ -3,7 +3,7 @@
 mod family;
 pub(crate) mod regions;
 
-use forkprof_converter::model::{Coverage, ProcessTrack, Profile, Sample, ThreadTrack};
+use forkprof_profile::model::{Coverage, ProcessTrack, Profile, Sample, ThreadTrack};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::family::{Family, Run};

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use forkprof_converter::model::{MarkerKind, Profile, Sample};
+use forkprof_profile::model::{MarkerKind, Profile, Sample};
 
 use super::Family;
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use forkprof_converter::model::{
+use forkprof_profile::model::{
     Category, LibraryIndex, MarkerKind, Profile, Recording, Runtime, is_unnamed, labels,
 };
 use rustc_hash::FxHashMap;

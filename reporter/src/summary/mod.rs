@@ -3,7 +3,7 @@
 mod advice;
 
 use anstyle::Style;
-use forkprof_converter::model::{Coverage, Loss, MarkerKind, Profile, Recording};
+use forkprof_profile::model::{Coverage, Loss, MarkerKind, Profile, Recording};
 
 use crate::report::{Limit, Report, View};
 use crate::select::{Filter, Selection};

@@ -6,10 +6,9 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 
 use super::{CallSite, Doubt, FixedFrame, Pointers};
-use crate::image::SharedBytes;
 pub use flow::{read_epilogue, read_prologue, straight_start};
+use forkprof_binary::image::SharedBytes;
 
-pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub const REGISTER_COUNT: usize = 17;
 pub const FP: u16 = 6;
 pub const SP: u16 = 7;

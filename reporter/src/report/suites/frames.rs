@@ -1,6 +1,6 @@
 //! Finds the test that a stack belongs to, from the frames of its runner.
 
-use forkprof_converter::model::{Category, Frame, Function, Profile, labels};
+use forkprof_profile::model::{Category, Frame, Function, Profile, labels};
 use rustc_hash::FxHashMap;
 
 use crate::names::{Numbering, base_name};

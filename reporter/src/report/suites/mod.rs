@@ -2,7 +2,7 @@
 
 mod frames;
 
-use forkprof_converter::model::{ProcessTrack, Profile, Sample, ThreadTrack, labels};
+use forkprof_profile::model::{ProcessTrack, Profile, Sample, ThreadTrack, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::frames::{Place, Runner, Test};

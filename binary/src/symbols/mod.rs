@@ -1,0 +1,199 @@
+//! Names for addresses. Addresses are as the file states them.
+
+mod code;
+mod debug_files;
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod kernel;
+mod libtest;
+mod machine_code;
+mod paged;
+mod plt;
+mod table;
+#[cfg(test)]
+mod tests;
+mod vdso;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::image::{GoCall, Image};
+use rustc_hash::FxHashMap;
+
+use debug_files::DebugFiles;
+pub use demangle::text;
+use demangle::{demangle, is_mangled};
+use dwarf::DebugInfo;
+pub use kernel::KernelSymbols;
+pub use libtest::TEST_PREFIX;
+use libtest::TestTable;
+use plt::{Plt, is_plt};
+use table::SymbolTable;
+
+/// Where to look for debug files, besides the system's folders.
+#[derive(Debug, Clone, Default)]
+pub struct SymbolOptions {
+    pub symbol_dirs: Vec<PathBuf>,
+    /// With none, the network is not used.
+    pub debuginfod_urls: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resolved {
+    /// The start of the symbol or the unwind entry, or else the address itself.
+    pub function_start: u64,
+    /// The real function, then what is inlined into it. Empty if there is no name.
+    pub calls: Vec<Call>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Call {
+    pub name: Arc<str>,
+    /// The source file that `line` is in.
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+}
+
+/// Names the addresses of one image.
+pub struct Symbolizer {
+    image: Arc<Image>,
+    table: SymbolTable,
+    /// The symbols met so far, by their start.
+    named: FxHashMap<u64, Option<Rc<Symbol>>>,
+    /// The vDSO's unnamed functions, each with the start of the symbol that jumps to it.
+    vdso_bodies: Vec<(Range<u64>, u64)>,
+    plt: OnceCell<Plt>,
+    tests: OnceCell<TestTable>,
+    debug_info: Option<DebugInfo>,
+    warnings: Vec<String>,
+}
+
+struct Symbol {
+    addresses: Range<u64>,
+    name: Arc<str>,
+    /// Other functions that share this code. Only mangled names tell those from aliases.
+    folded: Vec<Arc<str>>,
+}
+
+impl Symbolizer {
+    pub fn new(image: Arc<Image>, options: &SymbolOptions) -> Self {
+        let mut warnings = Vec::new();
+        let files = DebugFiles::find(&image, options, &mut warnings);
+        let table = SymbolTable::new(&image, files.symbols.as_ref());
+        let debug_info = files
+            .dwarf
+            .map(|dwarf| DebugInfo::new(&image, &dwarf, files.shared_dwarf.as_ref(), &options.symbol_dirs));
+        let vdso_bodies = vdso::bodies(&image, &table);
+        Self {
+            image,
+            table,
+            named: FxHashMap::default(),
+            vdso_bodies,
+            plt: OnceCell::new(),
+            tests: OnceCell::new(),
+            debug_info,
+            warnings,
+        }
+    }
+
+    /// For a return address, the caller subtracts 1.
+    pub fn resolve(&mut self, address: u64) -> Resolved {
+        if let Some(resolved) = self.go_function(address) {
+            return resolved;
+        }
+        let elf = self.image.elf();
+        let has_sections = elf.is_some_and(|elf| !elf.sections.is_empty());
+        let is_in_plt = elf.and_then(|elf| elf.code_section_at(address)).is_some_and(is_plt);
+        if (is_in_plt || !has_sections)
+            && let Some((stub, name)) = self.plt().stub_at(address, &self.table)
+        {
+            return Resolved::named(stub.start, name);
+        }
+        let symbol = self.symbol_at(address);
+        let debug_info = self.debug_info.as_mut().filter(|_| !is_in_plt);
+        debug_info
+            .and_then(|debug_info| debug_info.resolve(address, symbol.as_deref()))
+            .or_else(|| symbol.map(|symbol| self.without_debug_info(&symbol)))
+            .unwrap_or_else(|| {
+                let function = self.image.cfi().function_at(address);
+                Resolved {
+                    function_start: function.map_or(address, |function| function.start),
+                    calls: Vec::new(),
+                }
+            })
+    }
+
+    /// Every named function, by address.
+    pub fn symbols(&mut self) -> Vec<(Range<u64>, Arc<str>)> {
+        let go_functions = self.image.go_table().into_iter().flat_map(|table| table.functions());
+        let mut symbols: Vec<_> = go_functions.map(|(range, name)| (range, text(name))).collect();
+        symbols.extend(self.plt().starts().filter_map(|start| self.plt().stub_at(start, &self.table)));
+        let own_names = self.table.ranges().map(|range| (range.clone(), range.start));
+        for (range, symbol) in own_names.chain(self.vdso_bodies.clone()) {
+            symbols.extend(self.table.names_at(symbol).first().map(|name| (range, demangle(name))));
+        }
+        symbols.sort_by_key(|(range, _)| range.start);
+        symbols.dedup_by_key(|(range, _)| range.start);
+        symbols
+    }
+
+    /// What went wrong since the last call that the user can do something about.
+    pub fn warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Go's own table comes first, so that stripping changes no name.
+    fn go_function(&self, address: u64) -> Option<Resolved> {
+        let (function_start, calls) = self.image.go_table()?.calls_at(&self.image, address)?;
+        let call =
+            |call: GoCall<'_>| Call { name: text(call.name), file: call.file.map(text), line: call.line };
+        Some(Resolved { function_start, calls: calls.into_iter().map(call).collect() })
+    }
+
+    fn without_debug_info(&self, symbol: &Symbol) -> Resolved {
+        let mut resolved = Resolved::named(symbol.addresses.start, symbol.name.clone());
+        if &*symbol.name == libtest::SHIM {
+            let tests = self.tests.get_or_init(|| TestTable::new(&self.image, &self.table));
+            let test = tests.test_at(&self.image, symbol.addresses.start);
+            resolved.calls.extend(test.map(|name| Call { name, file: None, line: None }));
+        }
+        resolved
+    }
+
+    fn symbol_at(&mut self, address: u64) -> Option<Rc<Symbol>> {
+        let own = self.table.range_at(address).map(|range| (range.clone(), range.start));
+        let (addresses, names_start) = own
+            .or_else(|| self.vdso_bodies.iter().find(|(body, _)| body.contains(&address)).cloned())
+            .or_else(|| self.signal_trampoline_after(address))?;
+        let symbol = self.named.entry(addresses.start).or_insert_with(|| {
+            let names = self.table.names_at(names_start);
+            let name = demangle(names.first()?);
+            let others = names[1..].iter().filter(|other| is_mangled(&names[0]) && is_mangled(other));
+            let folded = others.map(|other| demangle(other)).filter(|other| *other != name).collect();
+            Some(Rc::new(Symbol { addresses, name, folded }))
+        });
+        symbol.clone()
+    }
+
+    /// A signal handler returns to the very start of a trampoline, so the address less 1 is before its
+    /// symbol. For that reason its unwind entry starts early, by at most one instruction.
+    fn signal_trampoline_after(&self, address: u64) -> Option<(Range<u64>, u64)> {
+        let symbol = self.table.range_at(address.checked_add(1)?)?;
+        let entry = self.image.cfi().function_at(address)?;
+        (entry.contains(&symbol.start) && symbol.start - entry.start <= 4).then_some((entry, symbol.start))
+    }
+
+    fn plt(&self) -> &Plt {
+        self.plt.get_or_init(|| Plt::new(&self.image))
+    }
+}
+
+impl Resolved {
+    fn named(function_start: u64, name: Arc<str>) -> Self {
+        Self { function_start, calls: vec![Call { name, file: None, line: None }] }
+    }
+}

@@ -1,0 +1,83 @@
+//! When records were lost, and when the kernel held sampling back.
+
+use std::ops::Range;
+
+use forkprof_profile::model::{Loss, Marker, MarkerKind};
+
+/// Spans closer together than this are one. The gap doubles whenever there are too many.
+const FIRST_GAP_NS: u64 = 20_000_000;
+const MAX_SPANS: usize = 500;
+
+#[derive(Default)]
+pub struct Losses {
+    lost: Spans,
+    throttled: Spans,
+}
+
+#[derive(Default)]
+struct Spans {
+    spans: Vec<(Range<u64>, u64)>,
+    doublings: u32,
+}
+
+impl Spans {
+    fn add(&mut self, span: Range<u64>, count: u64) {
+        match self.spans.last_mut() {
+            Some((last, sum)) if span.start.saturating_sub(last.end) >> self.doublings < FIRST_GAP_NS => {
+                *last = last.start.min(span.start)..last.end.max(span.end);
+                *sum = sum.saturating_add(count);
+            }
+            _ => self.spans.push((span.start..span.end.max(span.start), count)),
+        }
+        if self.spans.len() > MAX_SPANS {
+            self.doublings += 1;
+            std::mem::take(&mut self.spans).into_iter().for_each(|(span, count)| self.add(span, count));
+        }
+    }
+
+    fn count(&self) -> u64 {
+        super::total(self.spans.iter().map(|&(_, count)| count))
+    }
+}
+
+impl Losses {
+    pub fn lose(&mut self, span: Range<u64>, records: u64) {
+        self.lost.add(span, records);
+    }
+
+    pub fn throttle(&mut self, time: u64) {
+        self.throttled.add(time..time, 1);
+    }
+
+    pub fn records(&self) -> u64 {
+        self.lost.count()
+    }
+
+    pub fn throttles(&self) -> u64 {
+        self.throttled.count()
+    }
+
+    pub fn any_since(&self, time: u64) -> bool {
+        self.lost.spans.last().is_some_and(|(span, _)| span.end >= time)
+    }
+
+    pub fn list(&self) -> Vec<Loss> {
+        let ms = |ns: u64| (ns / 1000) as f64 / 1e3;
+        let loss = |(span, records): &(Range<u64>, u64)| Loss {
+            start_ms: ms(span.start),
+            end_ms: ms(span.end),
+            records: *records,
+        };
+        self.lost.spans.iter().map(loss).collect()
+    }
+
+    pub fn markers(&self) -> impl Iterator<Item = Marker> {
+        let marker = |span: &Range<u64>, kind| Marker { start_ns: span.start, end_ns: span.end, kind };
+        let lost = self
+            .lost
+            .spans
+            .iter()
+            .map(move |(span, records)| marker(span, MarkerKind::Loss { records: *records }));
+        lost.chain(self.throttled.spans.iter().map(move |(span, _)| marker(span, MarkerKind::Throttled)))
+    }
+}

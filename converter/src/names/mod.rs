@@ -1,0 +1,302 @@
+//! Gives each of the recorder's frames its functions: one, and those inlined into it.
+
+mod jit;
+mod workers;
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use forkprof_binary::image::Image;
+use forkprof_recorder::event::{FrameId, ImageId, ImageInfo, Place, SourceLine};
+use rustc_hash::FxHashMap;
+
+use super::stacks::{Label, Site};
+use forkprof_binary::symbols::{Resolved, SymbolOptions, text};
+use forkprof_profile::interned::Interned;
+use forkprof_profile::model::{Category, Frame, FrameIndex, Function, Library, LibraryIndex, labels};
+use workers::{Answer, Workers};
+
+const KERNEL_LIBRARY: &str = "vmlinux";
+const LISTED_FILES: usize = 3;
+
+pub struct Names {
+    pub libraries: Interned<Library>,
+    pub functions: Interned<Function>,
+    pub frames: Interned<Frame>,
+    /// By site: where its frames stand in `calls`, outermost first.
+    sites: Vec<Range<u32>>,
+    calls: Vec<FrameIndex>,
+    /// The generated code that has had more than one name, each with the time from which it holds.
+    histories: FxHashMap<Site, Vec<(u64, FrameIndex)>>,
+    /// The first name of generated code, until it gets a second.
+    named_since: FxHashMap<Site, u64>,
+    images: Vec<ImageEntry>,
+    kernel_is_ours: bool,
+    missing: Interned<LibraryIndex>,
+    workers: Workers,
+    warnings: Vec<String>,
+}
+
+struct ImageEntry {
+    library: LibraryIndex,
+    base_address: u64,
+    /// `None` if it could not be had, and once it is retired.
+    image: Option<Arc<Image>>,
+}
+
+/// A JIT function's name as the profile shows it.
+pub fn readable_jit_name(name: &str) -> Arc<str> {
+    jit::parse(name).name.into()
+}
+
+impl Names {
+    pub fn new(options: SymbolOptions) -> Self {
+        let mut names = Self {
+            libraries: Interned::default(),
+            functions: Interned::default(),
+            frames: Interned::default(),
+            sites: Vec::new(),
+            calls: Vec::new(),
+            histories: FxHashMap::default(),
+            named_since: FxHashMap::default(),
+            images: Vec::new(),
+            kernel_is_ours: false,
+            missing: Interned::default(),
+            workers: Workers::new(options),
+            warnings: Vec::new(),
+        };
+        for (name, category) in Label::ALL.map(Label::describe) {
+            let frame = names.plain_frame(name.into(), None, category, None);
+            names.sites.push(names.calls.len() as u32..names.calls.len() as u32 + 1);
+            names.calls.push(frame);
+        }
+        names
+    }
+
+    pub fn set_kernel_is_ours(&mut self, is_ours: bool) {
+        self.kernel_is_ours = is_ours;
+    }
+
+    pub fn add_image(&mut self, ImageInfo { path, build_id, base_address, image, .. }: ImageInfo) {
+        let name =
+            std::path::Path::new(OsStr::from_bytes(&path)).file_name().map_or(&path[..], OsStr::as_bytes);
+        let library = Library { name: text(name).to_string(), path: text(&path).to_string(), build_id };
+        self.images.push(ImageEntry { library: self.libraries.index(library), base_address, image });
+    }
+
+    pub fn image(&self, id: ImageId) -> Option<Arc<Image>> {
+        self.images.get(id.0 as usize)?.image.clone()
+    }
+
+    pub fn retire(&mut self, id: ImageId) {
+        if self.images.get_mut(id.0 as usize).and_then(|entry| entry.image.take()).is_some() {
+            self.workers.retire(id);
+        }
+    }
+
+    pub fn add_frame(&mut self, place: Place) {
+        let site = Site(self.sites.len() as u32);
+        let label = match place {
+            Place::Generated => Label::Generated,
+            Place::Truncated => Label::Truncated,
+            _ => Label::Unknown,
+        };
+        self.sites.push(self.sites[label as usize].clone());
+        match place {
+            Place::Native { image: id, address } => match self.images.get(id.0 as usize) {
+                Some(ImageEntry { image: Some(image), .. }) => self.workers.ask(site, id, image, address),
+                Some(entry) => {
+                    self.missing.index(entry.library);
+                    self.name_native(site, id, Resolved { function_start: address, calls: Vec::new() });
+                }
+                None => {}
+            },
+            Place::Kernel { address } if self.kernel_is_ours => self.workers.ask_kernel(site, address),
+            Place::Kernel { .. } => self.name_kernel(site, None),
+            _ => {}
+        }
+    }
+
+    pub fn name_generated(&mut self, frame: FrameId, since: u64, name: &str, source: Option<SourceLine>) {
+        let site = Site::from(frame);
+        let Some(earlier) = self.sites.get(site.0 as usize).map(|calls| self.calls[calls.start as usize])
+        else {
+            return;
+        };
+        let frame = self.generated_frame(name, source);
+        let first_since = *self.named_since.entry(site).or_insert(since);
+        if let Some(history) = self.histories.get_mut(&site) {
+            history.retain(|&(from, _)| from != since);
+            history.insert(history.partition_point(|&(from, _)| from < since), (since, frame));
+        } else if first_since == since {
+            self.define(site, &[frame]);
+        } else if frame != earlier {
+            let mut history = vec![(first_since, earlier), (since, frame)];
+            history.sort_unstable();
+            self.histories.insert(site, history);
+        }
+    }
+
+    /// Sends off the new addresses, and takes the names that are ready.
+    pub fn exchange(&mut self) {
+        self.workers.exchange().into_iter().for_each(|answer| self.take(answer));
+    }
+
+    /// Waits for the last names, and tells what the user should know of them.
+    pub fn finish(&mut self) -> Vec<String> {
+        self.workers.finish().into_iter().for_each(|answer| self.take(answer));
+        self.give_files_to_lineless_frames();
+        let missing = &self.missing.items;
+        if !missing.is_empty() {
+            let paths = missing
+                .iter()
+                .take(LISTED_FILES)
+                .map(|&library| &*self.libraries.items[library as usize].path);
+            let mut list = paths.collect::<Vec<_>>().join(", ");
+            if missing.len() > LISTED_FILES {
+                list += &format!(" and {} more", missing.len() - LISTED_FILES);
+            }
+            self.warnings.push(format!(
+                "left unnamed, since the file that ran is gone, has changed or cannot be read: {list}"
+            ));
+        }
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Code that belongs to no line has no file either, and would make a second function of its name.
+    fn give_files_to_lineless_frames(&mut self) {
+        fn key(function: &Function) -> (&str, Option<LibraryIndex>) {
+            (&function.name, function.library)
+        }
+        let mut only_with_file = FxHashMap::default();
+        for (index, function) in (0..).zip(&self.functions.items) {
+            if function.file.is_some() && !function.is_script {
+                only_with_file.entry(key(function)).and_modify(|only| *only = None).or_insert(Some(index));
+            }
+        }
+        for frame in self.frames.items.iter_mut().filter(|frame| frame.line.is_none()) {
+            let function = &self.functions.items[frame.function as usize];
+            if let (None, Some(&Some(only))) = (&function.file, only_with_file.get(&key(function))) {
+                frame.function = only;
+            }
+        }
+    }
+
+    pub fn changes_over_time(&self, site: Site) -> bool {
+        !self.histories.is_empty() && self.histories.contains_key(&site)
+    }
+
+    /// Outermost first, and never empty.
+    pub fn frames_at(&self, site: Site, time_ns: u64) -> &[FrameIndex] {
+        if let Some(history) = self.histories.get(&site) {
+            let begun = history.partition_point(|&(since, _)| since <= time_ns);
+            return std::slice::from_ref(&history[begun.saturating_sub(1)].1);
+        }
+        let calls = self.sites.get(site.0 as usize).unwrap_or(&self.sites[Label::Unknown as usize]);
+        &self.calls[calls.start as usize..calls.end as usize]
+    }
+
+    fn take(&mut self, answer: Answer) {
+        match answer {
+            Answer::Native(site, image, resolved) => self.name_native(site, image, resolved),
+            Answer::Kernel(site, symbol) => self.name_kernel(site, symbol),
+            Answer::Warning(warning) => self.warnings.push(warning),
+        }
+    }
+
+    fn name_native(&mut self, site: Site, image: ImageId, Resolved { function_start, calls }: Resolved) {
+        let ImageEntry { library, base_address, .. } = self.images[image.0 as usize];
+        let offset = function_start.wrapping_sub(base_address);
+        let address = u32::try_from(offset).ok();
+        let mut frames = Vec::with_capacity(calls.len());
+        for (inline_depth, call) in (0..=u16::MAX).zip(calls) {
+            let function =
+                Function { name: call.name, library: Some(library), file: call.file, is_script: false };
+            let function = self.functions.index(function);
+            frames.push(self.frames.index(Frame {
+                function,
+                category: Category::User,
+                address,
+                line: call.line,
+                inline_depth,
+            }));
+        }
+        if frames.is_empty() {
+            let name = format!("{}+{offset:#x}", self.libraries.items[library as usize].name);
+            frames.push(self.plain_frame(name.into(), Some(library), Category::User, address));
+        }
+        self.define(site, &frames);
+    }
+
+    /// No kernel address goes into a profile, since it would give away the kernel's layout.
+    fn name_kernel(&mut self, site: Site, symbol: Option<(Arc<str>, Option<Arc<str>>)>) {
+        let (name, module) = symbol.unwrap_or_else(|| (labels::UNKNOWN.into(), None));
+        let library = self.fileless_library(module.as_deref().unwrap_or(KERNEL_LIBRARY));
+        let frame = self.plain_frame(name, Some(library), Category::Kernel, None);
+        self.define(site, &[frame]);
+    }
+
+    fn generated_frame(&mut self, name: &str, source: Option<SourceLine>) -> FrameIndex {
+        let jit::Parsed { name, category, file, line } = jit::parse(name);
+        let file = file.map(Arc::from).or_else(|| source.as_ref().map(|source| source.file.clone()));
+        let line =
+            source.filter(|source| Some(&source.file) == file.as_ref()).map(|source| source.line).or(line);
+        let library = Some(self.fileless_library(&format!("[{}]", category.name())));
+        let function = self.functions.index(Function {
+            name: name.into(),
+            library,
+            file,
+            is_script: category != Category::Jit,
+        });
+        self.frames.index(Frame { function, category, address: None, line, inline_depth: 0 })
+    }
+
+    fn fileless_library(&mut self, name: &str) -> LibraryIndex {
+        self.libraries.index(Library { name: name.to_owned(), path: name.to_owned(), build_id: Vec::new() })
+    }
+
+    fn plain_frame(
+        &mut self,
+        name: Arc<str>,
+        library: Option<LibraryIndex>,
+        category: Category,
+        address: Option<u32>,
+    ) -> FrameIndex {
+        let function = self.functions.index(Function { name, library, file: None, is_script: false });
+        self.frames.index(Frame { function, category, address, line: None, inline_depth: 0 })
+    }
+
+    fn define(&mut self, site: Site, frames: &[FrameIndex]) {
+        let start = self.calls.len() as u32;
+        self.calls.extend(frames);
+        self.sites[site.0 as usize] = start..self.calls.len() as u32;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use forkprof_binary::symbols::Call;
+
+    #[test]
+    fn code_with_no_line_joins_its_function_unless_there_are_two() {
+        let mut names = Names::new(SymbolOptions::default());
+        let library = names.fileless_library("app");
+        names.images.push(ImageEntry { library, base_address: 0, image: None });
+        let places =
+            [("one", None), ("one", Some("a.c")), ("two", None), ("two", Some("a.c")), ("two", Some("b.c"))];
+        let sites = places.map(|(name, file)| {
+            let site = Site(names.sites.len() as u32);
+            let call = Call { name: name.into(), file: file.map(Into::into), line: file.map(|_| 1) };
+            names.add_frame(Place::Unknown);
+            names.name_native(site, ImageId(0), Resolved { function_start: 0, calls: vec![call] });
+            site
+        });
+        names.finish();
+        let [one, same, two, first, second] =
+            sites.map(|site| names.frames.items[names.frames_at(site, 0)[0] as usize].function);
+        assert!(one == same && two != first && two != second);
+    }
+}

@@ -1,0 +1,138 @@
+use forkprof_recorder::event::Reason;
+
+use super::*;
+use forkprof_profile::model::labels::{KERNEL, LOST, NOT_SAMPLED, START_AND_EXIT};
+
+/// Forks of 400 µs, of which every `period`th runs within a burst and has `samples` in `job`.
+fn storm(script: &mut Script, forks: u32, period: u32, samples: u32) {
+    for pid in 100..100 + forks {
+        script.start(pid, ROOT, "job", Origin::Fork).after(MS);
+        let in_burst_ns = if pid % period == 0 { 400_000 } else { 0 };
+        for _ in (0..samples).filter(|_| in_burst_ns > 0) {
+            script.sample(pid, SampleKind::Burst, &["job"]);
+        }
+        script.then(Event::EarlyTime { time: script.time, tid: Tid(pid), cpu_ns: 400_000, in_burst_ns });
+        script.end(pid, 400_000, Ending::Exit);
+    }
+}
+
+#[test]
+fn bursts_stand_for_all_short_tasks_but_not_for_time_that_they_did_not_see() {
+    let mut script = Script::new(Options::default());
+    storm(&mut script, 100, 10, 2);
+    let profile = script.finish();
+    assert_eq!(
+        ["job", KERNEL, NOT_SAMPLED].map(|leaf| microseconds(&profile, "job", leaf)),
+        [20_000, 15_000, 5000]
+    );
+}
+
+#[test]
+fn too_few_bursts_stand_for_nothing() {
+    let mut script = Script::new(Options::default());
+    storm(&mut script, 100, 50, 4);
+    let profile = script.finish();
+    assert_eq!(["job", NOT_SAMPLED].map(|leaf| microseconds(&profile, "job", leaf)), [0, 40_000]);
+}
+
+#[test]
+fn a_task_that_lives_on_is_described_by_its_own_ticks() {
+    let mut script = Script::new(Options::default());
+    script.sample(ROOT, SampleKind::Burst, &["start"]).after(MS).sample(
+        ROOT,
+        SampleKind::EarlyTick,
+        &["work"],
+    );
+    (0..6).for_each(|_| _ = script.tick(ROOT, &["work"]));
+    script.then(Event::EarlyTime { time: script.time, tid: Tid(ROOT), cpu_ns: 3 * MS, in_burst_ns: MS });
+    script.end(ROOT, 9_300_000, Ending::Exit);
+    let profile = script.finish();
+    assert_eq!(
+        ["start", "work", KERNEL, NOT_SAMPLED].map(|leaf| microseconds(&profile, "", leaf)),
+        [0, 7000, 2000, 300]
+    );
+}
+
+#[test]
+fn a_tick_from_a_siblings_timer_replaces_the_siblings_label() {
+    let mut script = Script::new(Options::default());
+    script.start_thread(ROOT, 11, "worker").tick(11, &["work"]).end_thread(11, MS / 4).end(
+        ROOT,
+        MS,
+        Ending::Exit,
+    );
+    let profile = script.finish();
+    assert_eq!(["work", ""].map(|leaf| microseconds(&profile, "", leaf)), [1000, 1250]);
+}
+
+#[test]
+fn start_and_exit_time_is_shared_by_process_count_within_each_run() {
+    let mut script = Script::new(Options::default());
+    for pid in [11, 12, 13] {
+        script.start(pid, ROOT, "cc", Origin::Fork).tick(pid, &["parse"]).end(pid, MS, Ending::Exit);
+    }
+    script
+        .end(ROOT, 0, Ending::Exit)
+        .end_run(3 * MS + 800_000)
+        .after(MS)
+        .launch()
+        .end(ROOT, 0, Ending::Exit)
+        .end_run(50_000);
+    let profile = script.finish();
+    assert_eq!(["cc", "make"].map(|program| microseconds(&profile, program, START_AND_EXIT)), [600, 250]);
+}
+
+#[test]
+fn an_orphans_time_is_counted_once_whether_or_not_the_kernel_charged_it() {
+    for charged_ns in [MS + 300_000, 10 * MS + 300_000] {
+        let mut script = Script::new(Options::default());
+        script.start(11, ROOT, "sh", Origin::Fork).start(12, 11, "orphan", Origin::Fork).end(
+            11,
+            0,
+            Ending::Exit,
+        );
+        script.after(9 * MS).end(12, 9 * MS, Ending::Exit).end(ROOT, MS, Ending::Exit).end_run(charged_ns);
+        assert_eq!(microseconds(&script.finish(), "", ""), 10_300);
+    }
+}
+
+#[test]
+fn a_large_gap_goes_to_the_loss_that_explains_it() {
+    let mut script = Script::new(Options::default());
+    script.after(500 * MS).then(Event::Lost { span: MS..400 * MS, records: 400 });
+    script.then(Event::Unsampled {
+        time: script.time,
+        tid: Tid(ROOT),
+        cpu_ns: 100 * MS,
+        reason: Reason::Lost,
+    });
+    script.end(ROOT, 100 * MS, Ending::Exit).end_run(400 * MS);
+    let profile = script.finish();
+    assert_eq!([LOST, ""].map(|leaf| microseconds(&profile, "", leaf)), [399_760, 400_000]);
+    assert_eq!(profile.meta.recording.unwrap().lost_samples, 400);
+}
+
+#[test]
+fn a_recording_that_breaks_off_keeps_its_samples() {
+    let mut script = Script::new(Options::default());
+    script.tick(ROOT, &["work"]).sample(ROOT, SampleKind::EarlyTick, &["work"]).sample(
+        ROOT,
+        SampleKind::Burst,
+        &["work"],
+    );
+    let profile = script.finish();
+    assert_eq!((microseconds(&profile, "make", "work"), process_markers(&profile).count()), (2000, 1));
+}
+
+#[test]
+fn time_without_a_stack_comes_in_samples_of_about_one_interval() {
+    let mut script = Script::new(Options::default());
+    storm(&mut script, 100, 1000, 0);
+    script.after(30 * MS).end(ROOT, 30 * MS, Ending::Exit);
+    let profile = script.finish();
+    let counts = profile
+        .threads()
+        .map(|thread| (thread.samples.len(), thread.samples.is_sorted_by_key(|sample| sample.time_ns)));
+    let counts: Vec<_> = counts.collect();
+    assert!(matches!(counts[..], [(36..=44, true), (30, true)]), "{counts:?}");
+}

@@ -1,0 +1,17 @@
+//! All that talks to the kernel: perf events, their rings and records, `/proc` and the clocks.
+
+pub(crate) mod machine;
+mod perf_event;
+pub(crate) mod procfs;
+pub(crate) mod records;
+mod refusal;
+mod ring;
+mod rings;
+pub(crate) mod time;
+mod tree_events;
+pub(crate) mod vdso;
+
+pub(crate) use refusal::refusal;
+pub(crate) use ring::{Entry, Ring};
+pub(crate) use rings::Rings;
+pub(crate) use tree_events::{EventKind, Plan, TreeEvents, may_sample_kernel};

@@ -1,0 +1,145 @@
+//! The memory into which the kernel writes one CPU's records.
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::mman::{MapFlags, ProtFlags, madvise, mmap, munmap};
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_RECORD_LOST, perf_event_mmap_page};
+
+use super::machine::page_size;
+use super::perf_event::{PerfEvent, THIS_THREAD, software_event};
+use crate::record::Cpu;
+
+pub(crate) struct Ring {
+    pub cpu: Cpu,
+    /// The sum of the losses that the kernel has reported in this ring.
+    pub reported_losses: u64,
+    /// How much of it was free when it last held any record.
+    pub last_free: usize,
+    /// An idle event of our own thread, so that the ring outlives every task that writes to it.
+    pub(super) owner: Arc<PerfEvent>,
+    mapping: NonNull<c_void>,
+    header_size: usize,
+    /// A power of two.
+    size: usize,
+}
+
+// SAFETY: the mapping belongs to this value alone, and to no particular thread.
+unsafe impl Send for Ring {}
+
+/// One record, in two pieces where it wraps around the ring's end. Both are whole words.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a>(&'a [u8], &'a [u8]);
+
+impl Ring {
+    /// A poll of the ring ends each time `wake_after` more bytes have been written.
+    pub(super) fn open(cpu: Cpu, size: usize, wake_after: usize) -> Result<Self, Errno> {
+        let mut attr = software_event(PERF_COUNT_SW_DUMMY);
+        attr.set_watermark(1);
+        attr.__bindgen_anon_2.wakeup_watermark = wake_after as u32;
+        let owner = PerfEvent::open(attr, THIS_THREAD, Some(cpu))?;
+        let header_size = page_size();
+        let length = NonZeroUsize::new(header_size + size).ok_or(Errno::EINVAL)?;
+        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks the address, so no memory of ours is replaced.
+        let mapping = unsafe { mmap(None, length, protection, MapFlags::MAP_SHARED, &owner, 0) };
+        let mapping = mapping.map_err(|errno| if errno == Errno::EPERM { Errno::ENOMEM } else { errno })?;
+        // SAFETY: the range is the mapping just made, and the advice changes only what a child inherits.
+        let _ = unsafe { madvise(mapping, length.get(), nix::sys::mman::MmapAdvise::MADV_DONTFORK) };
+        Ok(Self {
+            cpu,
+            reported_losses: 0,
+            last_free: size,
+            owner: Arc::new(owner),
+            mapping,
+            header_size,
+            size,
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Gives each waiting record to `take` and frees its space. Tells how much of the ring was free before.
+    pub fn drain(&mut self, mut take: impl FnMut(Entry<'_>)) -> usize {
+        let tail = self.header_field(offset_of!(perf_event_mmap_page, data_tail));
+        let head = self.header_field(offset_of!(perf_event_mmap_page, data_head));
+        let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        let (free, mut losses) = (self.size.saturating_sub((end - position) as usize), 0);
+        while position < end {
+            let size = (self.entry(position, 8).word(0) >> 48).clamp(8, end - position);
+            let entry = self.entry(position, size as usize);
+            losses += if entry.kind() == PERF_RECORD_LOST { entry.word(16) } else { 0 };
+            take(entry);
+            position += size;
+            tail.store(position, Ordering::Release);
+        }
+        self.reported_losses += losses;
+        self.last_free = if free < self.size { free } else { self.last_free };
+        free
+    }
+
+    fn header_field(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the first page is a `perf_event_mmap_page`, whose head and tail are aligned words that
+        // the kernel, too, accesses atomically.
+        unsafe { self.mapping.byte_add(offset).cast().as_ref() }
+    }
+
+    fn entry(&self, position: u64, length: usize) -> Entry<'_> {
+        let start = position as usize & (self.size - 1);
+        let first = length.min(self.size - start);
+        // SAFETY: both pieces lie in the data pages, between tail and head, where the kernel does not write.
+        unsafe {
+            let data = self.mapping.byte_add(self.header_size).cast::<u8>().as_ptr();
+            Entry(
+                std::slice::from_raw_parts(data.add(start), first),
+                std::slice::from_raw_parts(data, length - first),
+            )
+        }
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.owner.as_fd()
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `open` made, and no entry outlives its borrow of the ring.
+        let _ = unsafe { munmap(self.mapping, self.header_size + self.size) };
+    }
+}
+
+impl Entry<'_> {
+    pub fn size(&self) -> usize {
+        self.0.len() + self.1.len()
+    }
+
+    /// A `PERF_RECORD_` constant.
+    pub fn kind(&self) -> u32 {
+        self.word(0) as u32
+    }
+
+    /// The word at a multiple of 8; 0 past the end.
+    pub fn word(&self, offset: usize) -> u64 {
+        let rest =
+            offset.checked_sub(self.0.len()).map_or(self.0.get(offset..), |offset| self.1.get(offset..));
+        rest.and_then(<[u8]>::first_chunk).map_or(0, |&word| u64::from_le_bytes(word))
+    }
+
+    pub fn copy(&self, Range { start, end }: Range<usize>, to: &mut Vec<u8>) {
+        let split = self.0.len();
+        to.extend_from_slice(&self.0[start.min(split)..end.min(split)]);
+        to.extend_from_slice(&self.1[start.saturating_sub(split)..end.saturating_sub(split)]);
+    }
+}

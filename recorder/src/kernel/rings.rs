@@ -1,0 +1,88 @@
+//! Two rings on every CPU, as large as this user may lock.
+
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::machine;
+use super::perf_event::PerfEvent;
+use super::ring::Ring;
+use crate::error::Error;
+use crate::record::Cpu;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+/// A ring of samples holds this fraction of a second, if it may.
+const HELD_PER_SECOND: usize = 16;
+const LARGEST_SAMPLE: usize = 64 * KIB;
+const LARGEST_TOTAL: usize = 256 * MIB;
+
+pub(crate) struct Rings {
+    /// Samples and switches, read in batches.
+    pub samples: Vec<Ring>,
+    /// Forks, execs, mappings and exits, read at once so that files are opened in time.
+    pub side_band: Vec<Ring>,
+}
+
+/// For each CPU, the events that own its ring of samples and its side-band ring.
+pub(crate) struct RingOwners(pub(super) Vec<(Cpu, Arc<PerfEvent>, Arc<PerfEvent>)>);
+
+impl Rings {
+    pub fn open(rate: u32) -> Result<Self, Error> {
+        let cpus = machine::online_cpus();
+        let per_cpu = cpus.len().max(1);
+        let allowance = machine::perf_setting("mlock_kb").unwrap_or(0) as usize * KIB
+            + machine::memlock_limit().map_or(LARGEST_TOTAL, |limit| limit as usize / per_cpu);
+        let is_allowed =
+            |&(samples, side): &(usize, usize)| samples + side + 2 * machine::page_size() <= allowance;
+        let mut sizes = candidate_sizes(rate, per_cpu, machine::page_size());
+        // Only trying tells whether we are exempt from the limit, and what other recordings have left.
+        for (samples, side_band) in sizes.next().into_iter().chain(sizes.filter(is_allowed)) {
+            match Self::with_sizes(&cpus, samples, side_band) {
+                Err(Errno::ENOMEM) => {}
+                result => return result.map_err(super::refusal::refusal),
+            }
+        }
+        Err(Error::Memlock)
+    }
+
+    fn with_sizes(cpus: &[Cpu], samples: usize, side_band: usize) -> Result<Self, Errno> {
+        let open = |size, wake_after| {
+            cpus.iter().map(|&cpu| Ring::open(cpu, size, wake_after)).collect::<Result<_, _>>()
+        };
+        let wake_after = (samples / 4).min(MIB).min(if samples < 2 * MIB { samples / 8 } else { samples });
+        Ok(Self { samples: open(samples, wake_after)?, side_band: open(side_band, 1)? })
+    }
+
+    pub fn sample_ring_size(&self) -> usize {
+        self.samples.first().map_or(0, Ring::size)
+    }
+
+    pub fn owners(&self) -> RingOwners {
+        let pairs = self.samples.iter().zip(&self.side_band);
+        RingOwners(
+            pairs.map(|(samples, side)| (samples.cpu, samples.owner.clone(), side.owner.clone())).collect(),
+        )
+    }
+}
+
+/// Sizes for a CPU's two rings, largest first.
+fn candidate_sizes(rate: u32, cpus: usize, page: usize) -> impl Iterator<Item = (usize, usize)> {
+    let wanted = (rate as usize * LARGEST_SAMPLE / HELD_PER_SECOND).clamp(4 * MIB, 32 * MIB);
+    let largest = wanted.min((LARGEST_TOTAL / cpus).max(MIB)).next_power_of_two();
+    let halves =
+        std::iter::successors(Some(largest), |size| Some(size / 2)).take_while(|&size| size >= 64 * KIB);
+    halves.flat_map(move |samples| [2, 4, 16].map(|part| (samples, (samples / part).clamp(page, MIB))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn some_sizes_fit_the_allowance_of_a_user_with_no_memlock() {
+        let fits = |&(samples, side): &(usize, usize)| samples + side + 8 * KIB <= 516 * KIB;
+        assert_eq!(candidate_sizes(1000, 64, 4096).find(fits), Some((256 * KIB, 128 * KIB)));
+        assert!(candidate_sizes(7777, 3, 4096).all(|(a, b)| a.is_power_of_two() && b.is_power_of_two()));
+    }
+}

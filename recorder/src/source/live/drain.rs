@@ -1,0 +1,168 @@
+//! The thread that empties the rings of samples. It only copies, so that they never wait on a file.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::EventFd;
+use perf_event_open_sys::bindings::{
+    PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH,
+};
+
+use super::scout::{Request, ScoutHandle};
+use crate::arch::PERF_REGISTER_MASK;
+use crate::kernel::time;
+use crate::kernel::{Entry, Plan, Ring, TreeEvents};
+use crate::record::{Body, Buffer, Cpu, Pool, Shortage};
+
+/// What has been copied is handed on after this long, or sooner once a buffer is full.
+const PERIOD_NS: u64 = 50 * time::MILLISECOND;
+/// Past this backlog, samples are dropped and counted. Other records never are.
+const MAX_BACKLOG: usize = 96 << 20;
+/// With no backlog, each ring has a buffer being filled, one being unwound, and one waiting for the watermark.
+const BUFFERS_PER_RING: usize = 3;
+const LARGEST_RECORD: usize = 64 << 10;
+/// With less room than this, the kernel has been dropping even switch records.
+const FULL: usize = 256;
+
+/// Whole records from one ring.
+pub(super) struct Chunk {
+    pub cpu: Cpu,
+    pub buffer: Buffer,
+    /// What the ring had no room for after the last of them.
+    pub shortage: Option<Shortage>,
+    /// Two for each context switch.
+    pub switch_records: u64,
+}
+
+pub(super) struct Drain {
+    pub rings: Vec<Ring>,
+    pub perf_events: Arc<TreeEvents>,
+    pub stop: Arc<EventFd>,
+    pub scout: ScoutHandle,
+}
+
+impl Drain {
+    pub fn run(mut self) {
+        let copier = Copier::new(&self.perf_events.plan(), self.rings.len());
+        loop {
+            let due = time::now() + PERIOD_NS;
+            let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
+            let (until, is_last) = loop {
+                let is_last = self.wait(due);
+                let until = time::now();
+                for ring in &mut self.rings {
+                    copier.copy_ring(ring, &mut chunks, &mut mappings);
+                }
+                if is_last || until >= due || chunks.len() > self.rings.len() {
+                    break (until, is_last);
+                }
+            };
+            if is_last {
+                self.tell_last_losses();
+            }
+            if !self.scout.ask(Request::Flush { chunks, mappings, until, is_last }) || is_last {
+                return;
+            }
+        }
+    }
+
+    /// The kernel reports a loss only with the ring's next record, which may never come.
+    /// Its own count may include ticks that a late timer skipped, so that is asked only for a ring that was full.
+    fn tell_last_losses(&self) {
+        for ring in self.rings.iter().filter(|ring| ring.last_free < self.perf_events.plan().sample_size()) {
+            let records = self.perf_events.lost_records(ring.cpu).saturating_sub(ring.reported_losses);
+            if records > 0 {
+                self.scout.tell(Body::Lost { cpu: Some(ring.cpu), records });
+            }
+        }
+    }
+
+    /// Tells whether it is time to stop.
+    fn wait(&self, due: u64) -> bool {
+        let fds = [self.stop.as_fd()].into_iter().chain(self.rings.iter().map(Ring::as_fd));
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = Duration::from_nanos(due.saturating_sub(time::now()));
+        ppoll(&mut fds, Some(timeout.into()), None).is_ok() && fds[0].any() == Some(true)
+    }
+}
+
+pub(super) struct Copier {
+    pool: Arc<Pool>,
+    /// Whether records have an event's id after their time.
+    with_ids: bool,
+    sample_size: usize,
+    most_lent: usize,
+}
+
+impl Copier {
+    pub fn new(plan: &Plan, rings: usize) -> Self {
+        let most_lent = MAX_BACKLOG + BUFFERS_PER_RING * rings * Pool::BUFFER_SIZE;
+        Self { pool: Arc::default(), with_ids: plan.with_ids, sample_size: plan.sample_size(), most_lent }
+    }
+
+    pub fn copy_ring(&self, ring: &mut Ring, chunks: &mut Vec<Chunk>, mappings: &mut Vec<u8>) {
+        let (cpu, Self { pool, with_ids, .. }) = (ring.cpu, self);
+        let mut open =
+            chunks.iter().rposition(|chunk| chunk.cpu == cpu).filter(|&last| chunks[last].shortage.is_none());
+        let free = ring.drain(|entry| {
+            if entry.kind() == PERF_RECORD_MMAP {
+                return entry.copy(0..entry.size(), mappings);
+            }
+            let has_room =
+                |&index: &usize| chunks[index].buffer.bytes.len() + LARGEST_RECORD <= Pool::BUFFER_SIZE;
+            let index = open.filter(has_room).unwrap_or_else(|| {
+                chunks.push(Chunk { cpu, buffer: pool.lend(), shortage: None, switch_records: 0 });
+                chunks.len() - 1
+            });
+            let Chunk { buffer: Buffer { bytes, .. }, switch_records, .. } = &mut chunks[*open.insert(index)];
+            *switch_records += u64::from(entry.kind() == PERF_RECORD_SWITCH);
+            match entry.kind() {
+                PERF_RECORD_SAMPLE if pool.bytes_lent() > self.most_lent => {
+                    note_dropped(entry, *with_ids, bytes)
+                }
+                PERF_RECORD_SAMPLE => copy_sample(entry, *with_ids, bytes),
+                _ => entry.copy(0..entry.size(), bytes),
+            }
+        });
+        if let Some(index) = open {
+            chunks[index].shortage = match free {
+                ..FULL => Some(Shortage::Switches),
+                _ => (free < self.sample_size).then_some(Shortage::Samples),
+            };
+        }
+    }
+}
+
+/// The size of the task, time and id with which a sample starts and any other record ends.
+fn identity_size(with_ids: bool) -> usize {
+    if with_ids { 24 } else { 16 }
+}
+
+/// Copies a sample less the part of its stack window that the kernel could not fill.
+fn copy_sample(entry: Entry<'_>, with_ids: bool, to: &mut Vec<u8>) {
+    let depth_at = 8 + identity_size(with_ids) + 8;
+    let abi_at = depth_at + 8 + 8 * entry.word(depth_at) as usize;
+    let registers = if entry.word(abi_at) == 0 { 0 } else { PERF_REGISTER_MASK.count_ones() as usize };
+    let window_at = abi_at + 8 + 8 * registers;
+    let (window, valid) = (entry.word(window_at) as usize, entry.word(entry.size() - 8));
+    // One spare word keeps the sign that the stack ended within the window.
+    let kept = (valid as usize).saturating_add(1).min(window).next_multiple_of(8);
+    if kept >= window {
+        return entry.copy(0..entry.size(), to);
+    }
+    let header = entry.word(0) & (u64::MAX >> 16) | ((window_at + 8 + kept + 8) as u64) << 48;
+    to.extend(header.to_le_bytes());
+    entry.copy(8..window_at, to);
+    to.extend((kept as u64).to_le_bytes());
+    entry.copy(window_at + 8..window_at + 8 + kept, to);
+    to.extend(valid.to_le_bytes());
+}
+
+/// Writes the record that the kernel would have, had it dropped this sample itself.
+fn note_dropped(sample: Entry<'_>, with_ids: bool, to: &mut Vec<u8>) {
+    let size = 24 + identity_size(with_ids) as u64;
+    to.extend([u64::from(PERF_RECORD_LOST) | size << 48, 0, 1].map(u64::to_le_bytes).as_flattened());
+    sample.copy(8..8 + identity_size(with_ids), to);
+}

@@ -1,0 +1,73 @@
+//! What the caller asks of a live recording, and the plan for its perf events that follows.
+
+use super::schedule::Schedule;
+use crate::error::Error;
+use crate::kernel::{self, Plan, Rings, machine, time};
+use crate::tracker::Content;
+
+/// A 48 KiB stack fits with room to spare, and the sample stays within a record's 64 KiB.
+pub const DEFAULT_STACK_SIZE: u32 = 60 << 10;
+pub const MAX_STACK_SIZE: u32 = 63 << 10;
+pub const DEFAULT_RATE: u32 = 1000;
+/// The kernel's timers go no faster.
+pub const MAX_RATE: u32 = 100_000;
+
+pub struct Options {
+    pub name: String,
+    /// Samples a second.
+    pub rate: u32,
+    /// How many bytes of each stack are copied.
+    pub stack_size: u32,
+    /// Whether the session is for `Session::follow`, and not for `Session::run`.
+    pub attaches: bool,
+    pub wait_children: bool,
+    pub off_cpu: bool,
+    pub memory: bool,
+    /// Ask runtimes to describe their code, and clean up after them.
+    pub jit: bool,
+    pub schedule: Schedule,
+    pub content: Content,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            rate: DEFAULT_RATE,
+            stack_size: DEFAULT_STACK_SIZE,
+            attaches: false,
+            wait_children: false,
+            off_cpu: false,
+            memory: false,
+            jit: false,
+            schedule: Schedule::default(),
+            content: Content::default(),
+        }
+    }
+}
+
+/// The highest rate that this kernel allows now.
+pub fn max_rate() -> u32 {
+    machine::perf_setting("max_sample_rate").map_or(MAX_RATE, |cap| cap.clamp(1, MAX_RATE.into()) as u32)
+}
+
+pub(super) fn open_rings(options: &Options) -> Result<(Rings, Plan), Error> {
+    let rate = options.rate.clamp(1, MAX_RATE);
+    let max_rate = max_rate();
+    if rate > max_rate {
+        return Err(Error::RateCap { rate, cap: max_rate.into() });
+    }
+    let kernel = kernel::may_sample_kernel()?;
+    let rings = Rings::open(rate)?;
+    let plan = Plan {
+        interval_ns: time::SECOND / u64::from(rate),
+        max_rate,
+        stack_size: options.stack_size.min(MAX_STACK_SIZE),
+        sample_ring_size: rings.sample_ring_size(),
+        kernel,
+        off_cpu: options.off_cpu,
+        start_at_exec: !options.attaches && !options.schedule.may_pause(),
+        with_ids: options.attaches,
+    };
+    Ok((rings, plan))
+}

@@ -1,0 +1,154 @@
+//! Finds the file behind a recorded mapping, and makes sure that it is the one that ran.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::facts::{BuildId, Facts};
+use crate::kernel::records::MapRequest;
+use crate::kernel::time::MILLISECOND;
+use crate::kernel::vdso;
+use crate::record::MappedFile;
+use crate::source::mapped_file::open_mapped;
+use forkprof_binary::image::{Contents, Image, Stamp};
+
+/// The times of two files can seem out of order by a scheduler tick.
+const FILE_CLOCK_LAG: u64 = 10 * MILLISECOND;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    path: Vec<u8>,
+    inode: ((u32, u32), u64, u64),
+    build_id: Option<BuildId>,
+}
+
+struct Known {
+    /// `None` for a file of generated code.
+    file: Option<Arc<MappedFile>>,
+    /// When the file got its contents, if a mapping from before then may have been of others.
+    modified_unix: Option<u64>,
+}
+
+pub(super) struct Files {
+    build_id_cache: Option<PathBuf>,
+    symbol_dirs: Vec<PathBuf>,
+    /// When the recording had ended.
+    pub written_unix: Option<u64>,
+    known: FxHashMap<Key, Known>,
+    unnamed: FxHashMap<PathBuf, Arc<MappedFile>>,
+}
+
+impl Files {
+    pub fn new(options: &super::Options) -> Self {
+        let written = options.written.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        Self {
+            build_id_cache: options.build_id_cache.clone(),
+            symbol_dirs: options.content.symbol_dirs.clone(),
+            written_unix: written.map(|since| since.as_nanos() as u64),
+            known: FxHashMap::default(),
+            unnamed: FxHashMap::default(),
+        }
+    }
+
+    /// `None` for memory that holds generated code.
+    pub fn open(&mut self, time: u64, request: &MapRequest<'_>, facts: &Facts) -> Option<Arc<MappedFile>> {
+        if request.is_anonymous() || request.path.starts_with(b"/memfd:") {
+            return None;
+        }
+        if request.is_vdso() && !vdso::is_ours(request.addresses.start) {
+            return Some(self.unnamed(request));
+        }
+        let inode = (request.device, request.inode, request.generation);
+        let key = Key { path: request.path.to_vec(), inode, build_id: build_id(request, facts) };
+        let known = match self.known.get(&key) {
+            Some(known) => known,
+            None => {
+                let known = self.look_for(request, facts);
+                self.known.entry(key).or_insert(known)
+            }
+        };
+        // A process that perf found running has no time on its mappings.
+        let mapped_by =
+            if time == 0 { self.written_unix } else { facts.latest_unix(time, self.written_unix) };
+        match known.modified_unix.zip(mapped_by) {
+            Some((modified, mapped)) if modified > mapped.saturating_add(FILE_CLOCK_LAG) => {
+                Some(self.unnamed(request))
+            }
+            _ => known.file.clone(),
+        }
+    }
+
+    fn look_for(&mut self, request: &MapRequest<'_>, facts: &Facts) -> Known {
+        let Some(image) = self.find(request, facts) else {
+            return Known { file: Some(self.unnamed(request)), modified_unix: None };
+        };
+        let modified = u64::try_from(image.contents().stamp().modified_ns).ok();
+        // perf reads build ids as it ends, so they prove nothing of a file that changed while it recorded.
+        let changed_meanwhile = || {
+            let now = request.plain_path().metadata().ok()?;
+            u64::try_from(Stamp::of(&now).modified_ns).ok().filter(|&time| Some(time) <= self.written_unix)
+        };
+        let modified_unix = match build_id(request, facts) {
+            None => modified,
+            Some(_) if request.build_id.is_empty() => changed_meanwhile(),
+            Some(_) => None,
+        };
+        let is_elf = image.read(0, 4).is_some_and(|magic| magic == object::elf::ELFMAG);
+        let file = is_elf.then(|| MappedFile::new(request.plain_path().into(), Some(Arc::new(image))));
+        Known { file, modified_unix }
+    }
+
+    /// The mapped file by its build id, or by its inode if the recording has no id for it.
+    pub fn find(&self, request: &MapRequest<'_>, facts: &Facts) -> Option<Image> {
+        let path = request.plain_path();
+        let Some(id) = build_id(request, facts) else {
+            if request.is_vdso() {
+                return vdso::image().filter(|_| facts.os_release.is_empty() || facts.has_our_release());
+            }
+            return Some(Image::new(path.into(), open_inode(request)?));
+        };
+        let open = |place: PathBuf| Some(Image::new(path.into(), open_plain(&place)?));
+        let at_its_place = if request.is_vdso() { vdso::image() } else { open(path.into()) };
+        let given = self.symbol_dirs.iter().filter_map(|folder| Some(folder.join(path.file_name()?)));
+        let copies = self.cached(&id).into_iter().chain(given).filter_map(open);
+        let is_it = |image: &Image| image.elf().is_some_and(|elf| id.matches(&elf.build_id));
+        at_its_place.into_iter().chain(copies).find(is_it)
+    }
+
+    fn cached(&self, id: &BuildId) -> Vec<PathBuf> {
+        let hex: String = id.0.iter().map(|byte| format!("{byte:02x}")).collect();
+        let (Some(cache), Some((head, tail))) = (&self.build_id_cache, hex.split_at_checked(2)) else {
+            return Vec::new();
+        };
+        let entry = cache.join(".build-id").join(head).join(tail);
+        vec![entry.join("elf"), entry.join("vdso"), entry]
+    }
+
+    fn unnamed(&mut self, request: &MapRequest<'_>) -> Arc<MappedFile> {
+        let path = request.plain_path();
+        self.unnamed.entry(path.into()).or_insert_with(|| MappedFile::new(path.into(), None)).clone()
+    }
+}
+
+fn build_id(request: &MapRequest<'_>, facts: &Facts) -> Option<BuildId> {
+    match request.build_id {
+        [] => facts.build_ids.get(request.path).cloned(),
+        id => Some(BuildId(id.to_vec())),
+    }
+}
+
+/// The paths come from the input, and merely to open a device can set it off.
+fn open_plain(path: &Path) -> Option<Contents> {
+    path.is_file().then(|| Contents::open(path).ok())?
+}
+
+/// The file at the mapping's path, unless the record shows that it is another.
+pub(super) fn open_inode(request: &MapRequest<'_>) -> Option<Contents> {
+    let path = request.plain_path();
+    if request.inode == 0 {
+        return open_plain(path);
+    }
+    let (file, metadata) = path.is_file().then(|| open_mapped(path, request))??;
+    Some(Contents::from_file(file, Stamp::of(&metadata), path))
+}
