@@ -1,12 +1,12 @@
 //! A scratch folder in which a test builds programs and runs shell lines, with `forkprof` on the path.
 
 use std::cell::Cell;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use crate::{Finished, Profile, Running};
 
@@ -17,7 +17,7 @@ pub struct Lab {
     started: Cell<u32>,
     drops_root: Cell<bool>,
     /// Recordings share one allowance of locked memory, and would disturb each other's proportions.
-    _turn: MutexGuard<'static, ()>,
+    _turn: File,
 }
 
 /// The binary that `FORKPROF` names, or else this workspace's, freshly built.
@@ -42,6 +42,15 @@ fn build_tool() -> PathBuf {
     messages.filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from)).last().unwrap()
 }
 
+/// The turn is a lock on a file, since nextest gives each test a process of its own.
+fn wait_for_turn() -> File {
+    let path = std::env::temp_dir().join("forkprof-tests.lock");
+    // Another user may have made it, and reading is enough to lock it.
+    let file = File::create_new(&path).or_else(|_| File::open(&path)).unwrap();
+    file.lock().unwrap();
+    file
+}
+
 impl Default for Lab {
     fn default() -> Self {
         Self::new()
@@ -51,8 +60,7 @@ impl Default for Lab {
 impl Lab {
     /// Waits until no other test has one, so a test must not hold two.
     pub fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = wait_for_turn();
         let lab = Self {
             folder: tempfile::tempdir().unwrap(),
             started: Cell::new(0),

@@ -1,0 +1,22 @@
+//! The integration tests. They are one program, so that they are linked once.
+//! `scripts/test --test cases launch::` runs the cases of one file.
+
+mod accounting;
+mod compare;
+mod control;
+mod export;
+mod faults;
+mod formats;
+mod go;
+mod images;
+mod import;
+mod jit;
+mod launch;
+mod layouts;
+mod loader;
+mod report;
+mod runtimes;
+mod suites;
+mod tree;
+mod unwinding;
+mod viewer;
