@@ -3,7 +3,7 @@
 use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::{FrameAddress, Unwinder as _};
 
-use super::{CallSite, Doubt, FixedFrame, Pointers, Prologue};
+use super::{CallSite, Doubt, FixedFrame, FrameShape, Pointers};
 use forkprof_binary::image::SharedBytes;
 
 pub const REGISTER_COUNT: usize = 33;
@@ -78,19 +78,19 @@ pub fn sets_frame_pointer(code: &[u8]) -> bool {
 }
 
 /// Judges `executed`, which is a function's code up to the program counter.
-pub fn read_prologue(executed: &[u8]) -> Prologue {
+pub fn read_prologue(executed: &[u8]) -> FrameShape {
     let mentions_sp = |instruction: u32| instruction >> 5 & 31 == 31;
     if sets_frame_pointer(executed) {
-        Prologue::KeepsFramePointer
+        FrameShape::KeepsFramePointer
     } else if instructions(executed).any(mentions_sp) {
-        Prologue::Unclear
+        FrameShape::Unclear
     } else {
-        Prologue::Fixed(AT_ENTRY)
+        FrameShape::Fixed(AT_ENTRY)
     }
 }
 
 /// Nearly all code keeps a frame record here, so it is not followed to its return.
-pub fn read_epilogue(_code: &[u8], _position: usize, _is_return: bool) -> Option<Prologue> {
+pub fn read_epilogue(_code: &[u8], _position: usize, _is_return: bool) -> Option<FrameShape> {
     None
 }
 
@@ -138,8 +138,8 @@ mod tests {
     fn a_frame_record_is_seen_once_it_is_linked() {
         // stp x29, x30, [sp, #-16]!; mov x29, sp
         let code = [0xa9bf_7bfd_u32.to_le_bytes(), 0x9100_03fd_u32.to_le_bytes()].concat();
-        assert_eq!(read_prologue(&[]), Prologue::Fixed(AT_ENTRY));
-        assert_eq!(read_prologue(&code[..4]), Prologue::Unclear);
-        assert_eq!(read_prologue(&code), Prologue::KeepsFramePointer);
+        assert_eq!(read_prologue(&[]), FrameShape::Fixed(AT_ENTRY));
+        assert_eq!(read_prologue(&code[..4]), FrameShape::Unclear);
+        assert_eq!(read_prologue(&code), FrameShape::KeepsFramePointer);
     }
 }

@@ -37,7 +37,7 @@ impl FixedFrame {
 
 /// What a function's instructions tell about its frame at one point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Prologue {
+pub(crate) enum FrameShape {
     KeepsFramePointer,
     /// It sets up a frame pointer after other work, so perhaps only on some paths.
     MayKeepFramePointer,

@@ -8,7 +8,7 @@ use super::range_map::RangeMap;
 use crate::arch::{CallSite, Doubt};
 use crate::event::{FrameId, Module};
 use crate::record::{MappedFile, Mapping};
-use crate::unwind::{Code, Exit, Site, Tables, Workspace};
+use crate::unwind::{Code, FrameInfo, Tables, UnwindRule, Workspace};
 use forkprof_profile::model::Runtime;
 
 #[derive(Clone)]
@@ -37,7 +37,9 @@ impl AddressSpace {
 
     pub fn replace_mappings(&mut self, mappings: Vec<Mapping>) {
         self.mappings = Arc::default();
-        mappings.into_iter().for_each(|mapping| self.map(mapping));
+        for mapping in mappings {
+            self.map(mapping);
+        }
     }
 
     pub fn has_no_code(&self) -> bool {
@@ -63,11 +65,11 @@ fn runtime_in(file: &MappedFile) -> Option<Runtime> {
 }
 
 /// V8's built-in functions have no unwind tables. They jump into one another, and keep no alignment.
-fn v8_exit(exit: Exit) -> Exit {
-    match exit {
-        Exit::Inferred { frame, .. } => Exit::Inferred { frame, entry: None },
-        Exit::Doubtful(_) => Exit::Doubtful(Doubt::Unframed),
-        _ => exit,
+fn v8_rule(rule: UnwindRule) -> UnwindRule {
+    match rule {
+        UnwindRule::Inferred { frame, .. } => UnwindRule::Inferred { frame, entry: None },
+        UnwindRule::MaybeFramePointer(_) => UnwindRule::MaybeFramePointer(Doubt::Unframed),
+        _ => rule,
     }
 }
 
@@ -90,7 +92,7 @@ impl<'a> Resolver<'a> {
         Self { space, frames, output, last: Owner::Jit(0) }
     }
 
-    fn look_up(&mut self, pc: u64, is_return: bool, define: bool) -> Option<Site> {
+    fn look_up(&mut self, pc: u64, is_return: bool, define: bool) -> Option<FrameInfo> {
         let address = pc.checked_sub(is_return.into())?;
         let backing = self.space.mappings.get(address).map(|(_, backing)| backing);
         let jit = &mut self.space.jit;
@@ -98,28 +100,28 @@ impl<'a> Resolver<'a> {
             // A file that could not be had may be one that a runtime generates code into.
             if file.image.is_some() || !jit.covers(address) {
                 self.last = Owner::File(file.id);
-                let mut site =
+                let mut info =
                     self.frames.native(file, (pc.wrapping_sub(*origin), is_return), define, self.output);
                 if !is_return && jit.runtime == Some(Runtime::Node) {
-                    site.exit = v8_exit(site.exit);
+                    info.rule = v8_rule(info.rule);
                 }
-                return Some(site);
+                return Some(info);
             }
         }
         self.last = Owner::Jit(address);
-        (backing.is_some() || jit.covers(address)).then(|| jit.site(pc, is_return, define, self.output))
+        (backing.is_some() || jit.covers(address)).then(|| jit.frame_info(pc, is_return, define, self.output))
     }
 }
 
 impl Code for Resolver<'_> {
-    fn site(&mut self, pc: u64, is_return: bool) -> Option<Site> {
+    fn frame_info(&mut self, pc: u64, is_return: bool) -> Option<FrameInfo> {
         self.look_up(pc, is_return, true)
     }
 
     fn tables(&mut self) -> Option<(Tables<'_>, &mut Workspace)> {
         match self.last {
             Owner::File(id) => {
-                self.frames.planner(id).map(|(planner, workspace)| (Tables::Native(planner), workspace))
+                self.frames.finder(id).map(|(finder, workspace)| (Tables::Native(finder), workspace))
             }
             Owner::Jit(address) => {
                 Some((Tables::Jit(self.space.jit.unwind_info(address)?), &mut self.frames.workspace))
@@ -128,14 +130,14 @@ impl Code for Resolver<'_> {
     }
 
     fn returns_to_root(&mut self, word: u64) -> Option<bool> {
-        let site = self.look_up(word, true, false).filter(|site| site.reached_by != CallSite::NotACall)?;
-        Some(site.exit == Exit::Root)
+        let info = self.look_up(word, true, false).filter(|info| info.reached_by != CallSite::NotACall)?;
+        Some(info.rule == UnwindRule::Root)
     }
 
     fn returns_to_runtime(&mut self, word: u64) -> bool {
         let file = self.space.mappings.get(word).and_then(|(_, backing)| backing.file.as_deref());
         file.and_then(runtime_in).is_some()
-            && self.look_up(word, true, false).is_some_and(|site| site.reached_by == CallSite::Indirect)
+            && self.look_up(word, true, false).is_some_and(|info| info.reached_by == CallSite::Indirect)
     }
 
     fn unknown_frame(&mut self) -> FrameId {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::arch::CallSite;
 use crate::event::{Event, FrameId, ImageId, ImageInfo, Place};
 use crate::record::MappedFile;
-use crate::unwind::{Exit, Planner, Site, Workspace};
+use crate::unwind::{FrameInfo, RuleFinder, UnwindRule, Workspace};
 
 /// The events so far, and the numbering of what they define.
 #[derive(Default)]
@@ -72,12 +72,12 @@ pub(super) struct Frames {
 struct Module {
     file: Weak<MappedFile>,
     image: ImageId,
-    planner: Option<Planner>,
+    finder: Option<RuleFinder>,
     /// By file offset, and whether that is a return address. A frame is defined only once a stack holds it.
-    sites: FxHashMap<(u64, bool), Site>,
+    infos: FxHashMap<(u64, bool), FrameInfo>,
 }
 
-/// The frame of a site that no stack has held yet.
+/// The frame of an address that no stack has held yet.
 pub(super) const UNDEFINED: FrameId = FrameId(u32::MAX);
 
 impl Frames {
@@ -85,49 +85,49 @@ impl Frames {
         Self { symbol_dirs, ..Self::default() }
     }
 
-    /// With `define` off, only looks.
+    /// With `define` off, it makes no frame for an address that has none yet.
     pub fn native(
         &mut self,
         file: &Arc<MappedFile>,
         (offset, is_return): (u64, bool),
         define: bool,
         output: &mut Output,
-    ) -> Site {
+    ) -> FrameInfo {
         let module = module(&mut self.modules, file, &self.symbol_dirs, output);
-        let site = match module.sites.entry((offset, is_return)) {
+        let info = match module.infos.entry((offset, is_return)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => {
                 let instruction = offset.wrapping_sub(is_return.into());
                 let address = file.image.as_ref().and_then(|image| image.elf()?.address_of(instruction));
-                slot.insert(match (&module.planner, address) {
-                    (Some(planner), Some(address)) => planner.plan(
+                slot.insert(match (&module.finder, address) {
+                    (Some(finder), Some(address)) => finder.find(
                         address.wrapping_add(is_return.into()),
                         is_return,
                         UNDEFINED,
                         &mut self.workspace,
                     ),
-                    _ => Site {
+                    _ => FrameInfo {
                         frame: UNDEFINED,
                         address: instruction,
-                        exit: Exit::Opaque,
+                        rule: UnwindRule::Unknown,
                         reached_by: CallSite::Indirect,
                         keeps_frame_pointer: false,
                     },
                 })
             }
         };
-        if define && site.frame == UNDEFINED {
-            site.frame = output.new_frame(Place::Native { image: module.image, address: site.address });
+        if define && info.frame == UNDEFINED {
+            info.frame = output.new_frame(Place::Native { image: module.image, address: info.address });
         }
-        *site
+        *info
     }
 
     pub fn image_of(&mut self, file: &Arc<MappedFile>, output: &mut Output) -> ImageId {
         module(&mut self.modules, file, &self.symbol_dirs, output).image
     }
 
-    pub fn planner(&mut self, file_id: u64) -> Option<(&Planner, &mut Workspace)> {
-        Some((self.modules.get(&file_id)?.planner.as_ref()?, &mut self.workspace))
+    pub fn finder(&mut self, file_id: u64) -> Option<(&RuleFinder, &mut Workspace)> {
+        Some((self.modules.get(&file_id)?.finder.as_ref()?, &mut self.workspace))
     }
 
     pub fn kernel(&mut self, address: u64, output: &mut Output) -> FrameId {
@@ -163,7 +163,7 @@ fn module<'a>(
     modules.entry(file.id).or_insert_with(|| Module {
         file: Arc::downgrade(file),
         image: output.new_image(file),
-        planner: file.image.clone().map(|image| Planner::new(image, symbol_dirs.clone())),
-        sites: FxHashMap::default(),
+        finder: file.image.clone().map(|image| RuleFinder::new(image, symbol_dirs.clone())),
+        infos: FxHashMap::default(),
     })
 }

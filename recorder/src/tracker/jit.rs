@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use super::frames::{Output, UNDEFINED};
 use super::range_map::RangeMap;
-use crate::arch::{self, CallSite, Doubt, Prologue};
+use crate::arch::{self, CallSite, Doubt, FrameShape};
 use crate::event::{Event, FrameId, Place};
 use crate::runtimes::JitCode;
-use crate::unwind::{Exit, Site, Source};
+use crate::unwind::{CfiSource, FrameInfo, UnwindRule};
 use forkprof_binary::image::CallFrameInfo;
 use forkprof_profile::model::Runtime;
 
@@ -29,7 +29,7 @@ struct Loaded {
 
 #[derive(Default)]
 pub(super) struct Jit {
-    /// The runtime that the process has loaded, whose habits stand in for unwind records.
+    /// The runtime that the process has loaded, whose conventions stand in for unwind records.
     pub runtime: Option<Runtime>,
     functions: Arc<RangeMap<Loaded>>,
     frames: BTreeMap<u64, FrameId>,
@@ -69,11 +69,13 @@ impl Jit {
         let is_shared = |&address: &u64| self.functions.get(address).is_some_and(|(_, old)| old.is_python());
         let shared: Vec<_> =
             self.frames.range(addresses).map(|(&address, _)| address).filter(is_shared).collect();
-        shared.iter().for_each(|address| _ = self.frames.remove(address));
+        for address in shared {
+            self.frames.remove(&address);
+        }
     }
 
-    /// With `define` off, only looks.
-    pub fn site(&mut self, pc: u64, is_return: bool, define: bool, output: &mut Output) -> Site {
+    /// With `define` off, it makes no frame for an address that has none yet.
+    pub fn frame_info(&mut self, pc: u64, is_return: bool, define: bool, output: &mut Output) -> FrameInfo {
         let address = pc.wrapping_sub(is_return.into());
         let loaded = self.functions.get(address).map(|(_, loaded)| loaded);
         let new_frame = || match loaded {
@@ -86,19 +88,19 @@ impl Jit {
             }
         };
         let frame = if define { *self.frames.entry(address).or_insert_with(new_frame) } else { UNDEFINED };
-        let habit = match self.runtime {
-            Some(Runtime::Python) => Exit::Doubtful(Doubt::Trampoline),
+        let default_rule = match self.runtime {
+            Some(Runtime::Python) => UnwindRule::MaybeFramePointer(Doubt::Trampoline),
             // V8 neither aligns nor clears its frames, so a stale return address would pass for a live one.
-            Some(Runtime::Node) => Exit::FramePointer,
+            Some(Runtime::Node) => UnwindRule::FramePointer,
             _ if is_return || loaded.is_some_and(|loaded| loaded.code.name.starts_with("JS:")) => {
-                Exit::FramePointer
+                UnwindRule::FramePointer
             }
-            _ => Exit::Doubtful(Doubt::UnframedIfUnaligned),
+            _ => UnwindRule::MaybeFramePointer(Doubt::UnframedIfUnaligned),
         };
-        let (exit, address) =
-            loaded.and_then(|loaded| loaded.exit(address, is_return)).unwrap_or((habit, address));
-        let keeps_frame_pointer = matches!(exit, Exit::FramePointer | Exit::Doubtful(_));
-        Site { frame, address, exit, reached_by: CallSite::Indirect, keeps_frame_pointer }
+        let (rule, address) =
+            loaded.and_then(|loaded| loaded.rule(address, is_return)).unwrap_or((default_rule, address));
+        let keeps_frame_pointer = matches!(rule, UnwindRule::FramePointer | UnwindRule::MaybeFramePointer(_));
+        FrameInfo { frame, address, rule, reached_by: CallSite::Indirect, keeps_frame_pointer }
     }
 
     pub fn unwind_info(&self, address: u64) -> Option<&CallFrameInfo> {
@@ -116,10 +118,10 @@ impl Loaded {
         Event::JitName { frame, since, name: self.code.name.clone(), source }
     }
 
-    /// The way out, and the address as the function's unwind record counts it, where the function tells.
-    fn exit(&self, address: u64, is_return: bool) -> Option<(Exit, u64)> {
+    /// The rule, and the address as the function's unwind record counts it, where the function tells.
+    fn rule(&self, address: u64, is_return: bool) -> Option<(UnwindRule, u64)> {
         let (code, offset) = (&self.code, address - self.start);
-        let inferred = |frame| Some((Exit::Inferred { frame, entry: None }, address));
+        let inferred = |frame| Some((UnwindRule::Inferred { frame, entry: None }, address));
         if let Some(frame) = arch::PYTHON_TRAMPOLINE
             && is_return
             && code.size <= MAX_TRAMPOLINE_SIZE
@@ -131,7 +133,7 @@ impl Loaded {
             && let Some(address) = unwind.first_address().and_then(|first| first.checked_add(offset))
             && unwind.function_at(address).is_some()
         {
-            return Some((Exit::AllRegisters(Source::Jit), address));
+            return Some((UnwindRule::CfiAllRegisters(CfiSource::Jit), address));
         }
         let executed = match &code.frameless_prologue {
             _ if offset == 0 => Some(&[][..]),
@@ -139,9 +141,9 @@ impl Loaded {
             _ => None,
         };
         match executed.map(arch::read_prologue) {
-            Some(Prologue::Fixed(frame)) => inferred(frame),
+            Some(FrameShape::Fixed(frame)) => inferred(frame),
             _ if !is_return && self.may_trust_top_of_stack(offset) => {
-                Some((Exit::Doubtful(Doubt::Unframed), address))
+                Some((UnwindRule::MaybeFramePointer(Doubt::Unframed), address))
             }
             _ => None,
         }

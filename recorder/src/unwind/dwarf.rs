@@ -36,7 +36,7 @@ pub(super) fn keeps_frame_pointer(row: &Row<'_>) -> bool {
         && saved(arch::FP).is_some_and(|fp| saved(arch::RETURN_ADDRESS) == fp.checked_add(8))
 }
 
-pub(super) fn leave(
+pub(super) fn step(
     row: &Row<'_>,
     registers: &Registers,
     read: &impl Fn(u64) -> Option<u64>,
@@ -70,8 +70,8 @@ pub(super) fn leave(
     Some(caller)
 }
 
-pub(super) fn leave_on_stack(row: &Row<'_>, registers: &Registers, stack: &Stack<'_>) -> Option<Registers> {
-    leave(row, registers, &|address| stack.read(address))
+pub(super) fn step_on_stack(row: &Row<'_>, registers: &Registers, stack: &Stack<'_>) -> Option<Registers> {
+    step(row, registers, &|address| stack.read(address))
 }
 
 fn evaluate(

@@ -1,13 +1,13 @@
 //! Walks a sampled stack from its leaf to its root, choosing the method frame by frame.
 
 mod dwarf;
-mod planner;
-mod site;
+mod rule;
+mod rule_finder;
 mod state;
 mod tables;
 
-pub(crate) use planner::{Planner, Workspace};
-pub(crate) use site::{Exit, Site, Source};
+pub(crate) use rule::{CfiSource, FrameInfo, UnwindRule};
+pub(crate) use rule_finder::{RuleFinder, Workspace};
 pub(crate) use state::{Registers, Stack};
 
 use crate::arch::{self, CallSite, Doubt, Pointers};
@@ -21,8 +21,8 @@ const MAX_FRAMES: usize = 8192;
 /// The code of one process at one moment.
 pub(crate) trait Code {
     /// The instruction at `pc`, or the call that returns there. `None` if that is no code.
-    fn site(&mut self, pc: u64, is_return: bool) -> Option<Site>;
-    /// The tables behind the site that was asked for last.
+    fn frame_info(&mut self, pc: u64, is_return: bool) -> Option<FrameInfo>;
+    /// The tables behind the frame that was asked for last.
     fn tables(&mut self) -> Option<(Tables<'_>, &mut Workspace)>;
     /// Whether `word` looks like a return address, and if so whether into a function with no caller.
     fn returns_to_root(&mut self, word: u64) -> Option<bool>;
@@ -33,7 +33,7 @@ pub(crate) trait Code {
 }
 
 pub(crate) enum Tables<'a> {
-    Native(&'a Planner),
+    Native(&'a RuleFinder),
     Jit(&'a CallFrameInfo),
 }
 
@@ -53,9 +53,9 @@ enum End {
     NeedsAllRegisters,
 }
 
-/// What a frame must show, where its callee's way out was not certain.
+/// What a frame must show, where its callee had no certain rule.
 #[derive(Clone, Copy)]
-enum Proof {
+enum CallCheck {
     None,
     AnyCall,
     CallTo(u64),
@@ -76,51 +76,52 @@ impl<C: Code> Walk<'_, C> {
     /// Takes the kernel's chain alone, and tells whether the root was reached.
     pub fn follow_chain(&mut self) -> bool {
         let Some(leaf) = words(self.chain).next() else { return false };
-        let site = self.code.site(leaf, false);
-        let frame = site.map_or_else(|| self.code.unknown_frame(), |site| site.frame);
+        let info = self.code.frame_info(leaf, false);
+        let frame = info.map_or_else(|| self.code.unknown_frame(), |info| info.frame);
         self.frames.push(frame);
-        site.is_some_and(|site| site.exit == Exit::Root || self.continue_chain(site, 1) == End::Root)
+        info.is_some_and(|info| info.rule == UnwindRule::Root || self.continue_chain(info, 1) == End::Root)
     }
 
     fn walk(&mut self, sampled: &Registers, stack: &Stack<'_>, keep_all: bool) -> End {
-        let (mut registers, mut is_return, mut proof) = (*sampled, false, Proof::None);
+        let (mut registers, mut is_return, mut check) = (*sampled, false, CallCheck::None);
         // The stack pointer of the last frame that was accepted.
         let mut last_sp = None;
         while self.frames.len() < MAX_FRAMES {
             let here = registers.pointers();
-            let site = self.code.site(here.pc, is_return).filter(|site| self.proves(site, here.pc, proof));
-            let Some(site) = site else {
+            let info =
+                self.code.frame_info(here.pc, is_return).filter(|info| self.passes(info, here.pc, check));
+            let Some(info) = info else {
                 let Some(sp) = last_sp else {
                     self.frames.push(self.code.unknown_frame());
                     return End::Truncated;
                 };
                 // A zero return address is how a thread or a coroutine marks its start.
-                let is_marked = here.pc == 0 && matches!(proof, Proof::None) && is_return;
+                let is_marked = here.pc == 0 && matches!(check, CallCheck::None) && is_return;
                 return if is_marked { End::Root } else { self.end_at(sp, stack) };
             };
-            self.frames.push(site.frame);
+            self.frames.push(info.frame);
             last_sp = Some(here.sp);
             let was_return = std::mem::replace(&mut is_return, true);
-            proof = Proof::None;
-            let caller = match site.exit {
-                Exit::Root => return End::Root,
-                Exit::Clone if registers.get(arch::SYSCALL_RESULT) == Some(0) => return End::Root,
-                Exit::OtherStack if here.fp == 0 => return End::Root,
-                Exit::Opaque => None,
+            check = CallCheck::None;
+            let caller = match info.rule {
+                UnwindRule::Root => return End::Root,
+                UnwindRule::Clone if registers.get(arch::SYSCALL_RESULT) == Some(0) => return End::Root,
+                UnwindRule::OtherStack if here.fp == 0 => return End::Root,
+                UnwindRule::Unknown => None,
                 // Its frame pointer is its caller's, and only the chain can mark the gap.
-                Exit::OtherStack if !site.keeps_frame_pointer => None,
-                Exit::Signal => {
+                UnwindRule::OtherStack if !info.keeps_frame_pointer => None,
+                UnwindRule::Signal => {
                     let Some(interrupted) = Registers::from_signal_context(here.sp, stack) else { break };
                     (registers, is_return) = (interrupted, false);
                     continue;
                 }
-                Exit::Ordinary(source) | Exit::AllRegisters(source) => {
-                    let is_quick = !keep_all && site.exit == Exit::Ordinary(source);
+                UnwindRule::Cfi(source) | UnwindRule::CfiAllRegisters(source) => {
+                    let is_quick = !keep_all && info.rule == UnwindRule::Cfi(source);
                     let quick = is_quick
-                        .then(|| self.leave_quickly(&site, source, was_return, here, stack))
+                        .then(|| self.step_with_framehop(&info, source, was_return, here, stack))
                         .flatten();
                     if quick.is_none() {
-                        match self.leave_slowly(&site, source, &registers, stack) {
+                        match self.step_with_all_registers(&info, source, &registers, stack) {
                             Some(caller) if makes_progress(here, caller.pointers(), was_return) => {
                                 registers = caller;
                                 continue;
@@ -131,38 +132,38 @@ impl<C: Code> Walk<'_, C> {
                     }
                     quick
                 }
-                Exit::Fixed { frame, resumes } => {
+                UnwindRule::Fixed { frame, resumes } => {
                     is_return = !resumes;
-                    stack.leave_fixed_frame(frame, here)
+                    stack.step_by_size(frame, here)
                 }
-                Exit::Inferred { frame, entry } => {
+                UnwindRule::Inferred { frame, entry } => {
                     let start = |back: u32| here.pc.wrapping_sub(u64::from(back) + u64::from(was_return));
-                    proof = entry.map_or(Proof::AnyCall, |back| Proof::CallTo(start(back)));
-                    stack.leave_fixed_frame(frame, here)
+                    check = entry.map_or(CallCheck::AnyCall, |back| CallCheck::CallTo(start(back)));
+                    stack.step_by_size(frame, here)
                 }
-                Exit::Clone => {
-                    proof = Proof::AnyCall;
-                    stack.leave_fixed_frame(arch::AT_ENTRY, here)
+                UnwindRule::Clone => {
+                    check = CallCheck::AnyCall;
+                    stack.step_by_size(arch::AT_ENTRY, here)
                 }
-                Exit::FramePointer | Exit::OtherStack => {
-                    proof = Proof::AnyCall;
-                    stack.leave_by_frame_pointer(here)
+                UnwindRule::FramePointer | UnwindRule::OtherStack => {
+                    check = CallCheck::AnyCall;
+                    stack.step_by_frame_pointer(here)
                 }
-                Exit::Doubtful(doubt) => {
-                    proof = Proof::AnyCall;
-                    self.leave_unframed(doubt, !was_return, here, stack)
-                        .or_else(|| stack.leave_by_frame_pointer(here))
+                UnwindRule::MaybeFramePointer(doubt) => {
+                    check = CallCheck::AnyCall;
+                    self.step_without_frame_pointer(doubt, !was_return, here, stack)
+                        .or_else(|| stack.step_by_frame_pointer(here))
                 }
             };
             match caller.filter(|&caller| makes_progress(here, caller, was_return)) {
                 Some(caller) => registers.move_to(caller),
                 None => {
-                    let is_on_chain = site.keeps_frame_pointer || site.exit == Exit::OtherStack;
+                    let is_on_chain = info.keeps_frame_pointer || info.rule == UnwindRule::OtherStack;
                     return match is_on_chain.then(|| chain_position(sampled, stack, here.fp)).flatten() {
                         Some(position) if self.chain.len() > 8 * position => {
-                            self.continue_chain(site, position)
+                            self.continue_chain(info, position)
                         }
-                        _ if site.exit.has_caller() => End::Truncated,
+                        _ if info.rule.has_caller() => End::Truncated,
                         _ => self.end_at(here.sp, stack),
                     };
                 }
@@ -171,35 +172,35 @@ impl<C: Code> Walk<'_, C> {
         End::Truncated
     }
 
-    fn leave_quickly(
+    fn step_with_framehop(
         &mut self,
-        site: &Site,
-        source: Source,
+        info: &FrameInfo,
+        source: CfiSource,
         is_return: bool,
         here: Pointers,
         stack: &Stack<'_>,
     ) -> Option<Pointers> {
-        let (Tables::Native(planner), workspace) = self.code.tables()? else { return None };
-        let (_, table) = planner.table(source)?;
-        table.leave(site.address, is_return, here, &mut workspace.caches, |address| stack.read(address))
+        let (Tables::Native(finder), workspace) = self.code.tables()? else { return None };
+        let (_, table) = finder.table(source)?;
+        table.step(info.address, is_return, here, &mut workspace.caches, |address| stack.read(address))
     }
 
-    fn leave_slowly(
+    fn step_with_all_registers(
         &mut self,
-        site: &Site,
-        source: Source,
+        info: &FrameInfo,
+        source: CfiSource,
         registers: &Registers,
         stack: &Stack<'_>,
     ) -> Option<Registers> {
         let (tables, workspace) = self.code.tables()?;
-        let info = match tables {
-            Tables::Native(planner) => planner.table(source)?.0,
-            Tables::Jit(info) => info,
+        let cfi = match tables {
+            Tables::Native(finder) => finder.table(source)?.0,
+            Tables::Jit(cfi) => cfi,
         };
-        dwarf::leave_on_stack(&info.row_at(site.address, &mut workspace.context)?, registers, stack)
+        dwarf::step_on_stack(&cfi.row_at(info.address, &mut workspace.context)?, registers, stack)
     }
 
-    fn leave_unframed(
+    fn step_without_frame_pointer(
         &mut self,
         doubt: Doubt,
         is_leaf: bool,
@@ -207,7 +208,7 @@ impl<C: Code> Walk<'_, C> {
         stack: &Stack<'_>,
     ) -> Option<Pointers> {
         let frames = arch::doubted_frames(doubt, is_leaf, here, stack.read(here.sp)?).into_iter().flatten();
-        frames.filter_map(|frame| stack.leave_fixed_frame(frame, here)).find(|caller| {
+        frames.filter_map(|frame| stack.step_by_size(frame, here)).find(|caller| {
             match doubt == Doubt::Trampoline && !is_leaf {
                 true => self.code.returns_to_runtime(caller.pc),
                 false => self.code.returns_to_root(caller.pc).is_some(),
@@ -215,40 +216,40 @@ impl<C: Code> Walk<'_, C> {
         })
     }
 
-    fn proves(&mut self, site: &Site, pc: u64, proof: Proof) -> bool {
-        match (proof, site.reached_by) {
-            (Proof::None, _) => true,
+    fn passes(&mut self, info: &FrameInfo, pc: u64, check: CallCheck) -> bool {
+        match (check, info.reached_by) {
+            (CallCheck::None, _) => true,
             (_, CallSite::NotACall) => false,
             // A program's start may reach its first lasting frame by jumps.
-            _ if site.exit == Exit::Root => true,
-            (Proof::CallTo(callee), CallSite::Direct(distance)) => {
-                let target = site.address.wrapping_add_signed(i64::from(distance) + 1);
+            _ if info.rule == UnwindRule::Root => true,
+            (CallCheck::CallTo(callee), CallSite::Direct(distance)) => {
+                let target = info.address.wrapping_add_signed(i64::from(distance) + 1);
                 pc.wrapping_add_signed(distance.into()) == callee
-                    || matches!(self.code.tables(), Some((Tables::Native(planner), _)) if planner.is_stub(target))
+                    || matches!(self.code.tables(), Some((Tables::Native(finder), _)) if finder.is_stub(target))
             }
             _ => true,
         }
     }
 
     /// Goes on from the frame at `site` with the chain's entries from `position` on.
-    fn continue_chain(&mut self, mut site: Site, position: usize) -> End {
+    fn continue_chain(&mut self, mut info: FrameInfo, position: usize) -> End {
         for pc in words(self.chain).skip(position) {
-            let caller = self.code.site(pc & arch::ADDRESS_MASK, true);
+            let caller = self.code.frame_info(pc & arch::ADDRESS_MASK, true);
             let Some(caller) = caller.filter(|caller| caller.reached_by != CallSite::NotACall) else { break };
-            if !site.keeps_frame_pointer {
+            if !info.keeps_frame_pointer {
                 // The chain has passed over at least the caller of this frame.
                 self.frames.push(self.code.unknown_frame());
             }
             self.frames.push(caller.frame);
-            if caller.exit == Exit::Root {
+            if caller.rule == UnwindRule::Root {
                 return End::Root;
             }
-            site = caller;
+            info = caller;
         }
         End::Truncated
     }
 
-    /// Judges a frame with no way out: it is the root if the next call on the stack is a root's, or there is none.
+    /// Judges a frame with no rule: it is the root if the next call on the stack is a root's, or there is none.
     fn end_at(&mut self, sp: u64, stack: &Stack<'_>) -> End {
         let Some(rest) = stack.bytes_from(sp).filter(|rest| !rest.is_empty()) else { return End::Truncated };
         let next_call = words(rest).find_map(|word| self.code.returns_to_root(word));

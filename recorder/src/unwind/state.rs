@@ -85,7 +85,7 @@ impl Stack<'_> {
         self.bytes.get(usize::try_from(address.checked_sub(self.address)?).ok()?..)
     }
 
-    pub fn leave_fixed_frame(&self, frame: FixedFrame, from: Pointers) -> Option<Pointers> {
+    pub fn step_by_size(&self, frame: FixedFrame, from: Pointers) -> Option<Pointers> {
         let saved = |offset: Option<u32>, live: u64| match offset {
             Some(offset) => self.read(from.sp.checked_add(offset.into())?),
             None => Some(live),
@@ -99,7 +99,7 @@ impl Stack<'_> {
     }
 
     /// Both architectures keep the caller's frame pointer, and then the return address, at the frame pointer.
-    pub fn leave_by_frame_pointer(&self, from: Pointers) -> Option<Pointers> {
+    pub fn step_by_frame_pointer(&self, from: Pointers) -> Option<Pointers> {
         if from.fp < from.sp || !from.fp.is_multiple_of(8) {
             return None;
         }

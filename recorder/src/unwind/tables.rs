@@ -37,8 +37,8 @@ impl Table {
         Self { unwinder, base }
     }
 
-    /// Leaves the frame at `address`, which is as the file states it.
-    pub fn leave(
+    /// Steps to the caller of the frame at `address`, which is as the file states it.
+    pub fn step(
         &self,
         address: u64,
         is_return: bool,
@@ -56,12 +56,12 @@ impl Table {
     }
 
     /// Whether framehop does what `row` says. Where it cannot, it silently follows the frame pointer.
-    pub fn follows(&self, row: &Row<'_>, address: u64, is_return: bool, caches: &mut RuleCaches) -> bool {
+    pub fn agrees_with(&self, row: &Row<'_>, address: u64, is_return: bool, caches: &mut RuleCaches) -> bool {
         let from = Pointers { pc: address, sp: 1 << 32, fp: 2 << 32, link: 3 << 32 };
         let read = |address: u64| address.checked_add(4 << 32).filter(|_| address >= from.sp);
         let mut registers = Registers::NONE;
         registers.move_to(from);
-        let wanted = dwarf::leave(row, &registers, &read).map(|caller| caller.pointers());
-        wanted.is_some() && self.leave(address, is_return, from, caches, read) == wanted
+        let wanted = dwarf::step(row, &registers, &read).map(|caller| caller.pointers());
+        wanted.is_some() && self.step(address, is_return, from, caches, read) == wanted
     }
 }

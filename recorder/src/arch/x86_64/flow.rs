@@ -6,7 +6,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use rustc_hash::FxHashSet;
 
 use super::{frame_of, sets_frame_pointer};
-use crate::arch::Prologue;
+use crate::arch::FrameShape;
 
 const MAX_INSTRUCTIONS: usize = 4000;
 /// Room for `endbr64; push %rbp; mov %rsp, %rbp` and an instruction or two among them.
@@ -86,15 +86,15 @@ impl Path {
     }
 
     /// `None` for a path that ran on into the next function, after a call that never returns.
-    fn frame(&self) -> Option<Prologue> {
+    fn frame(&self) -> Option<FrameShape> {
         let is_sound = !self.is_sp_lost && self.sp == self.highest_sp && Some(self.sp) > self.highest_call;
         let offset = |offset: i64| u32::try_from(offset).ok();
-        is_sound.then_some(Prologue::Fixed(frame_of(offset(self.sp)?, self.saved_fp.and_then(offset))))
+        is_sound.then_some(FrameShape::Fixed(frame_of(offset(self.sp)?, self.saved_fp.and_then(offset))))
     }
 }
 
 /// Follows `code` from `position` to a return, by the way with the fewest calls.
-pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Prologue> {
+pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<FrameShape> {
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     let mut paths =
         VecDeque::from([Path { position, highest_call: is_return.then_some(0), ..Path::default() }]);
@@ -107,7 +107,7 @@ pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Pr
         let instruction = decoder.decode();
         if !path.apply(effect(&instruction)) {
             if path.saved_fp.is_none() {
-                return Some(Prologue::KeepsFramePointer);
+                return Some(FrameShape::KeepsFramePointer);
             }
             continue;
         }
@@ -126,7 +126,8 @@ pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Pr
             }
             FlowControl::UnconditionalBranch => paths.push_front(target),
             FlowControl::ConditionalBranch => {
-                [next, target].into_iter().for_each(|path| paths.push_front(path))
+                paths.push_front(next);
+                paths.push_front(target);
             }
             _ => {}
         }
@@ -135,10 +136,10 @@ pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Pr
 }
 
 /// Adds up what `executed` takes of the stack. It is a function's code up to the instruction pointer.
-pub fn read_prologue(executed: &[u8]) -> Prologue {
+pub fn read_prologue(executed: &[u8]) -> FrameShape {
     if sets_frame_pointer(executed) {
         let at_once = sets_frame_pointer(&executed[..executed.len().min(EARLY_PROLOGUE_SIZE)]);
-        return if at_once { Prologue::KeepsFramePointer } else { Prologue::MayKeepFramePointer };
+        return if at_once { FrameShape::KeepsFramePointer } else { FrameShape::MayKeepFramePointer };
     }
     let (mut used, mut used_at_fp) = (0, None);
     for instruction in Decoder::new(64, executed, DecoderOptions::NONE) {
@@ -149,12 +150,12 @@ pub fn read_prologue(executed: &[u8]) -> Prologue {
                 used += 8;
                 used_at_fp.get_or_insert(used);
             }
-            Effect::Unknown => return Prologue::Unclear,
+            Effect::Unknown => return FrameShape::Unclear,
             _ => break,
         }
     }
     let frame = |size: u32| frame_of(size, used_at_fp.map(|then| (used - then) as u32));
-    u32::try_from(used).map_or(Prologue::Unclear, |size| Prologue::Fixed(frame(size)))
+    u32::try_from(used).map_or(FrameShape::Unclear, |size| FrameShape::Fixed(frame(size)))
 }
 
 /// Where in `before` a function starts that runs straight on to its end, as one that never returns may.
@@ -179,8 +180,8 @@ mod tests {
 
     use super::*;
 
-    fn fixed(used: u32, frame_pointer: Option<u32>) -> Prologue {
-        Prologue::Fixed(frame_of(used, frame_pointer))
+    fn fixed(used: u32, frame_pointer: Option<u32>) -> FrameShape {
+        FrameShape::Fixed(frame_of(used, frame_pointer))
     }
 
     /// push %r12; mov %rdi,%r12; push %rbp; sub $0x18,%rsp; call *%rax
@@ -189,7 +190,7 @@ mod tests {
     const EPILOGUE: [u8; 8] = [0x48, 0x83, 0xc4, 0x18, 0x5d, 0x41, 0x5c, 0xc3];
 
     #[test]
-    fn the_way_in_and_the_way_out_agree() {
+    fn prologue_and_epilogue_agree() {
         let code = [&PROLOGUE[..], &EPILOGUE].concat();
         for (position, frame) in [(0, fixed(0, None)), (6, fixed(16, Some(0))), (12, fixed(40, Some(24)))] {
             assert_eq!(read_prologue(&code[..position]), frame);
@@ -203,9 +204,12 @@ mod tests {
         // push %rbp; mov %rsp,%rbp; sub %rdi,%rsp; leave; ret
         let code = [0x55, 0x48, 0x89, 0xe5, 0x48, 0x29, 0xfc, 0xc9, 0xc3];
         let frames = [0, 1, 4, 8].map(|position| read_epilogue(&code, position, false).unwrap());
-        assert_eq!(frames, [fixed(0, None), fixed(8, Some(0)), Prologue::KeepsFramePointer, fixed(0, None)]);
-        assert_eq!(read_prologue(&code[..4]), Prologue::KeepsFramePointer);
-        assert_eq!(read_prologue(&[&[0x90; 16], &code[..4]].concat()), Prologue::MayKeepFramePointer);
+        assert_eq!(
+            frames,
+            [fixed(0, None), fixed(8, Some(0)), FrameShape::KeepsFramePointer, fixed(0, None)]
+        );
+        assert_eq!(read_prologue(&code[..4]), FrameShape::KeepsFramePointer);
+        assert_eq!(read_prologue(&[&[0x90; 16], &code[..4]].concat()), FrameShape::MayKeepFramePointer);
     }
 
     #[test]
@@ -221,7 +225,7 @@ mod tests {
         #[test]
         fn any_bytes_give_a_frame_that_holds_its_return_address(code in prop::collection::vec(any::<u8>(), 1..200)) {
             for frame in [read_epilogue(&code, 0, false), Some(read_prologue(&code))] {
-                if let Some(Prologue::Fixed(frame)) = frame {
+                if let Some(FrameShape::Fixed(frame)) = frame {
                     prop_assert!(frame.frame_pointer < frame.return_address && frame.return_address < Some(frame.size));
                 }
             }

@@ -1,4 +1,4 @@
-//! Decides, once for each address of an image, how to leave a frame there.
+//! Decides, once for each address of an image, which rule steps from a frame there to its caller.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -9,9 +9,9 @@ use gimli::UnwindContext;
 use object::{LittleEndian as LE, elf};
 
 use super::dwarf;
-use super::site::{Exit, Site, Source};
+use super::rule::{CfiSource, FrameInfo, UnwindRule};
 use super::tables::{RuleCaches, Table};
-use crate::arch::{self, CallSite, Doubt, Prologue};
+use crate::arch::{self, CallSite, Doubt, FrameShape};
 use crate::event::FrameId;
 use forkprof_binary::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image};
 
@@ -31,7 +31,7 @@ pub(crate) struct Workspace {
     pub(super) context: Box<UnwindContext<usize>>,
 }
 
-pub(crate) struct Planner {
+pub(crate) struct RuleFinder {
     image: Arc<Image>,
     symbol_dirs: Arc<[PathBuf]>,
     eh_frame: OnceCell<Table>,
@@ -40,7 +40,7 @@ pub(crate) struct Planner {
     functions: OnceCell<Vec<Range<u64>>>,
 }
 
-impl Planner {
+impl RuleFinder {
     pub fn new(image: Arc<Image>, symbol_dirs: Arc<[PathBuf]>) -> Self {
         Self {
             image,
@@ -51,8 +51,8 @@ impl Planner {
         }
     }
 
-    pub(super) fn table(&self, source: Source) -> Option<(&CallFrameInfo, &Table)> {
-        if source == Source::EhFrame {
+    pub(super) fn table(&self, source: CfiSource) -> Option<(&CallFrameInfo, &Table)> {
+        if source == CfiSource::EhFrame {
             return Some((self.image.cfi(), self.eh_frame.get_or_init(|| Table::new(self.image.cfi()))));
         }
         let load = || {
@@ -68,19 +68,19 @@ impl Planner {
         self.debug_frame.get_or_init(load).as_ref().map(|(info, table)| (info, table))
     }
 
-    /// Plans for the instruction at `pc`, or for the call that returns there.
-    pub fn plan(&self, pc: u64, is_return: bool, frame: FrameId, workspace: &mut Workspace) -> Site {
+    /// Finds the rule for the instruction at `pc`, or for the call that returns there.
+    pub fn find(&self, pc: u64, is_return: bool, frame: FrameId, workspace: &mut Workspace) -> FrameInfo {
         let address = pc.wrapping_sub(is_return.into());
-        let mut site = Site {
+        let mut info = FrameInfo {
             frame,
             address,
-            exit: Exit::Opaque,
+            rule: UnwindRule::Unknown,
             reached_by: CallSite::NotACall,
             keeps_frame_pointer: false,
         };
-        let Some(elf) = self.image.elf() else { return site };
+        let Some(elf) = self.image.elf() else { return info };
         let (before, after) = self.code_around(elf, pc);
-        site.reached_by = arch::call_site(&before);
+        info.reached_by = arch::call_site(&before);
         let stops = &arch::SIGNAL_RETURN_STOPS[..if is_return { 1 } else { 3 }];
         let in_signal_return = |&&stop: &&usize| {
             let (done, to_come) = arch::SIGNAL_RETURN.split_at(stop);
@@ -88,41 +88,41 @@ impl Planner {
         };
         if let Some(&stop) = stops.iter().find(in_signal_return) {
             // The kernel, not a call, put this address on the stack.
-            return Site {
+            return FrameInfo {
                 address: pc - stop as u64,
-                exit: Exit::Signal,
+                rule: UnwindRule::Signal,
                 reached_by: CallSite::Indirect,
-                ..site
+                ..info
             };
         }
         if let Some(table) = self.image.go_table() {
             let placeholder = table.frame_at(pc).filter(|go| go.role == GoRole::Placeholder);
-            site.address = placeholder.map_or(address, |_| pc);
+            info.address = placeholder.map_or(address, |_| pc);
             if let Some(go) = placeholder.or_else(|| table.frame_at(address)) {
-                return go_site(go, is_return, site);
+                return go_frame_info(go, is_return, info);
             }
         }
-        for source in [Source::EhFrame, Source::DebugFrame] {
-            let Some((info, table)) = self.table(source) else { continue };
-            let Some(row) = info.row_at(address, &mut workspace.context) else { continue };
-            site.keeps_frame_pointer = dwarf::keeps_frame_pointer(&row);
-            site.exit = if row.is_signal_frame {
-                Exit::Signal
+        for source in [CfiSource::EhFrame, CfiSource::DebugFrame] {
+            let Some((cfi, table)) = self.table(source) else { continue };
+            let Some(row) = cfi.row_at(address, &mut workspace.context) else { continue };
+            info.keeps_frame_pointer = dwarf::keeps_frame_pointer(&row);
+            info.rule = if row.is_signal_frame {
+                UnwindRule::Signal
             } else if dwarf::is_root(&row) || self.is_entry_code(elf, address) {
-                Exit::Root
-            } else if table.follows(&row, address, is_return, &mut workspace.caches) {
-                Exit::Ordinary(source)
+                UnwindRule::Root
+            } else if table.agrees_with(&row, address, is_return, &mut workspace.caches) {
+                UnwindRule::Cfi(source)
             } else {
-                Exit::AllRegisters(source)
+                UnwindRule::CfiAllRegisters(source)
             };
-            return site;
+            return info;
         }
-        site.exit = self.exit_without_tables(elf, pc, is_return, (&before, &after));
-        site.keeps_frame_pointer = match site.exit {
-            Exit::Inferred { frame, .. } => frame.has_record() && self.follows_frame_pointers(elf, pc),
-            exit => matches!(exit, Exit::FramePointer | Exit::Doubtful(_)),
+        info.rule = self.rule_without_cfi(elf, pc, is_return, (&before, &after));
+        info.keeps_frame_pointer = match info.rule {
+            UnwindRule::Inferred { frame, .. } => frame.has_record() && self.follows_frame_pointers(elf, pc),
+            rule => matches!(rule, UnwindRule::FramePointer | UnwindRule::MaybeFramePointer(_)),
         };
-        site
+        info
     }
 
     /// Whether a call to `address` may continue anywhere.
@@ -133,21 +133,21 @@ impl Planner {
             .is_some_and(|section| is_plt(&section.name))
     }
 
-    fn exit_without_tables(
+    fn rule_without_cfi(
         &self,
         elf: &Elf,
         pc: u64,
         is_return: bool,
         (before, after): (&[u8], &[u8]),
-    ) -> Exit {
+    ) -> UnwindRule {
         let address = pc.wrapping_sub(is_return.into());
-        let at_entry = Exit::Inferred { frame: arch::AT_ENTRY, entry: None };
+        let at_entry = UnwindRule::Inferred { frame: arch::AT_ENTRY, entry: None };
         if let Some(section) = elf.code_section_at(address).filter(|section| is_plt(&section.name)) {
             let frame = arch::plt_frame(address - section.address, section.name == b".plt", before);
-            return Exit::Inferred { frame, entry: None };
+            return UnwindRule::Inferred { frame, entry: None };
         }
         if self.is_entry_code(elf, address) || is_return && arch::starts_thread(before) {
-            return Exit::Root;
+            return UnwindRule::Root;
         }
         if !is_return && arch::is_return(after) {
             return at_entry;
@@ -157,11 +157,11 @@ impl Planner {
         let in_short_gap =
             || is_covered(address.wrapping_sub(NEAR)) && (1..NEAR).any(|n| is_covered(pc.wrapping_add(n)));
         if !is_return && memchr::memmem::find(before, arch::SYSCALL).is_some() && in_short_gap() {
-            return Exit::Clone;
+            return UnwindRule::Clone;
         }
-        match self.frame_by_way_out(elf, pc, is_return) {
-            Some(Prologue::Fixed(frame)) => return Exit::Inferred { frame, entry: None },
-            Some(_) => return Exit::FramePointer,
+        match self.shape_from_epilogue(elf, pc, is_return) {
+            Some(FrameShape::Fixed(frame)) => return UnwindRule::Inferred { frame, entry: None },
+            Some(_) => return UnwindRule::FramePointer,
             None => {}
         }
         let straight_start = || {
@@ -169,18 +169,26 @@ impl Planner {
             Some(pc - (code.len() - arch::straight_start(&code)?) as u64).filter(|_| is_return)
         };
         let Some(start) = self.function_start(address).or_else(straight_start) else {
-            return if self.follows_frame_pointers(elf, pc) { Exit::FramePointer } else { Exit::Opaque };
+            return if self.follows_frame_pointers(elf, pc) {
+                UnwindRule::FramePointer
+            } else {
+                UnwindRule::Unknown
+            };
         };
         match arch::read_prologue(&self.code_between(elf, start, pc.min(start.saturating_add(FAR)))) {
-            Prologue::MayKeepFramePointer if !is_return => Exit::Doubtful(Doubt::UnframedIfUnaligned),
-            Prologue::KeepsFramePointer | Prologue::MayKeepFramePointer => Exit::FramePointer,
-            Prologue::Fixed(frame) if is_return && frame.return_address.is_none() => Exit::Opaque,
-            Prologue::Fixed(frame) => Exit::Inferred { frame, entry: u32::try_from(address - start).ok() },
-            Prologue::Unclear => Exit::Opaque,
+            FrameShape::MayKeepFramePointer if !is_return => {
+                UnwindRule::MaybeFramePointer(Doubt::UnframedIfUnaligned)
+            }
+            FrameShape::KeepsFramePointer | FrameShape::MayKeepFramePointer => UnwindRule::FramePointer,
+            FrameShape::Fixed(frame) if is_return && frame.return_address.is_none() => UnwindRule::Unknown,
+            FrameShape::Fixed(frame) => {
+                UnwindRule::Inferred { frame, entry: u32::try_from(address - start).ok() }
+            }
+            FrameShape::Unclear => UnwindRule::Unknown,
         }
     }
 
-    fn frame_by_way_out(&self, elf: &Elf, pc: u64, is_return: bool) -> Option<Prologue> {
+    fn shape_from_epilogue(&self, elf: &Elf, pc: u64, is_return: bool) -> Option<FrameShape> {
         let segment = elf.loads().find(|load| pc.wrapping_sub(load.address) < load.file_size)?;
         let start = pc.saturating_sub(2 * FAR).max(segment.address);
         let end = pc.saturating_add(4 * FAR).min(segment.address.saturating_add(segment.file_size));
@@ -262,23 +270,23 @@ impl Planner {
     }
 }
 
-fn go_site(GoFrame { sp_delta, role }: GoFrame, is_return: bool, site: Site) -> Site {
+fn go_frame_info(GoFrame { sp_delta, role }: GoFrame, is_return: bool, info: FrameInfo) -> FrameInfo {
     let frame = arch::go_frame(sp_delta);
-    let exit = match role {
-        GoRole::Root => Exit::Root,
+    let rule = match role {
+        GoRole::Root => UnwindRule::Root,
         // Before its first call, it may not have switched yet.
         GoRole::LeavesGoroutine | GoRole::SwitchesStack if !is_return && sp_delta == 0 => {
-            Exit::Inferred { frame, entry: None }
+            UnwindRule::Inferred { frame, entry: None }
         }
-        GoRole::LeavesGoroutine => Exit::Root,
-        GoRole::SwitchesStack => Exit::OtherStack,
+        GoRole::LeavesGoroutine => UnwindRule::Root,
+        GoRole::SwitchesStack => UnwindRule::OtherStack,
         GoRole::Ordinary | GoRole::Placeholder | GoRole::Injected => {
-            Exit::Fixed { frame, resumes: role == GoRole::Injected }
+            UnwindRule::Fixed { frame, resumes: role == GoRole::Injected }
         }
     };
     let is_planted = matches!(role, GoRole::Root | GoRole::Placeholder);
-    let reached_by = if is_planted { CallSite::Indirect } else { site.reached_by };
-    Site { exit, reached_by, keeps_frame_pointer: sp_delta > 0, ..site }
+    let reached_by = if is_planted { CallSite::Indirect } else { info.reached_by };
+    FrameInfo { rule, reached_by, keeps_frame_pointer: sp_delta > 0, ..info }
 }
 
 fn is_plt(section_name: &[u8]) -> bool {

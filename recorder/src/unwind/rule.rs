@@ -4,11 +4,11 @@ use crate::arch::{CallSite, Doubt, FixedFrame};
 use crate::event::FrameId;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Site {
+pub(crate) struct FrameInfo {
     pub frame: FrameId,
     /// As the file states it; for a caller, the last byte of the call.
     pub address: u64,
-    pub exit: Exit,
+    pub rule: UnwindRule,
     pub reached_by: CallSite,
     /// Whether the kernel's chain of frame pointers goes from here to the true caller.
     pub keeps_frame_pointer: bool,
@@ -16,15 +16,15 @@ pub(crate) struct Site {
 
 /// How to get from a frame to its caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Exit {
+pub(crate) enum UnwindRule {
     /// There is no caller.
     Root,
     /// Through the registers that the kernel saved for a signal handler.
     Signal,
     /// By call frame information that framehop follows.
-    Ordinary(Source),
+    Cfi(CfiSource),
     /// By call frame information that needs more than framehop keeps.
-    AllRegisters(Source),
+    CfiAllRegisters(CfiSource),
     /// By a size that the program's own tables give. `resumes` says that the frame interrupted its caller.
     Fixed {
         frame: FixedFrame,
@@ -40,22 +40,22 @@ pub(crate) enum Exit {
     Clone,
     FramePointer,
     /// By the frame pointer, unless a return address lies where it would without one.
-    Doubtful(Doubt),
+    MaybeFramePointer(Doubt),
     /// By the frame pointer, onto another stack; with none, the stack ends here.
     OtherStack,
     /// There is no way to know.
-    Opaque,
+    Unknown,
 }
 
-impl Exit {
+impl UnwindRule {
     /// Whether the frame is known to end in a return address.
     pub fn has_caller(self) -> bool {
-        matches!(self, Self::Ordinary(_) | Self::AllRegisters(_) | Self::Fixed { .. } | Self::Inferred { .. })
+        matches!(self, Self::Cfi(_) | Self::CfiAllRegisters(_) | Self::Fixed { .. } | Self::Inferred { .. })
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum CfiSource {
     EhFrame,
     DebugFrame,
     /// The unwind record of a JIT function.
