@@ -3,12 +3,11 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use forkprof_profile::model::{Marker, MarkerKind, MemorySample};
 use rustc_hash::FxHashMap;
 
-use super::Converter;
-use super::accounting::{Run, run_at};
-use super::lane::Lane;
-use forkprof_profile::model::{Marker, MarkerKind, MemorySample};
+use crate::accounting::{Run, run_at};
+use crate::tracks::{PendingProcessTrack, PendingThreadTrack};
 
 /// How much a profile holds before things are merged.
 #[derive(Debug, Clone, Copy)]
@@ -16,7 +15,7 @@ pub struct Budget {
     pub samples: usize,
     pub markers: usize,
     pub tracks: usize,
-    /// Distinct call paths, and their prefixes.
+    /// Distinct stacks, and their prefixes.
     pub stacks: usize,
 }
 
@@ -26,95 +25,119 @@ impl Default for Budget {
     }
 }
 
-pub struct Ledger {
+/// Every track, of the tasks that have ended and of those that are alive.
+pub struct AllTracks<'a> {
+    pub processes: Vec<&'a mut PendingProcessTrack>,
+    pub live_threads: Vec<&'a mut PendingThreadTrack>,
+}
+
+impl AllTracks<'_> {
+    fn threads(&mut self) -> impl Iterator<Item = &mut PendingThreadTrack> {
+        let ended = self.processes.iter_mut().flat_map(|process| process.threads_mut());
+        ended.chain(self.live_threads.iter_mut().map(|thread| &mut **thread))
+    }
+}
+
+/// How many samples or markers there are.
+struct Count {
+    /// No fewer than there are.
+    estimate: usize,
+    /// The estimate beyond which they are merged.
+    threshold: usize,
+}
+
+impl Count {
+    fn new(count: usize, budget: usize) -> Self {
+        // Where merging cannot reach the budget, it is not tried again at once.
+        Self { estimate: count, threshold: budget.max(count + count / 4) }
+    }
+
+    fn is_over(&self) -> bool {
+        self.estimate > self.threshold
+    }
+}
+
+/// Counts what the tracks hold, and merges it when there is too much.
+pub struct BudgetKeeper {
     budget: Budget,
-    /// No fewer than there are, and the count at which to look again.
-    samples: (usize, usize),
-    markers: (usize, usize),
+    samples: Count,
+    markers: Count,
     /// Equal samples within one window of this length are one; 0 until the budget is reached.
     window_ns: u64,
     has_merged_markers: bool,
     dropped_markers: u64,
 }
 
-impl Ledger {
+impl BudgetKeeper {
     pub fn new(budget: Budget) -> Self {
-        let (samples, markers) = ((0, budget.samples), (0, budget.markers));
+        let (samples, markers) = (Count::new(0, budget.samples), Count::new(0, budget.markers));
         Self { budget, samples, markers, window_ns: 0, has_merged_markers: false, dropped_markers: 0 }
     }
 
     pub fn count_samples(&mut self, count: usize) {
-        self.samples.0 += count;
+        self.samples.estimate += count;
     }
 
     pub fn room_for_samples(&self) -> usize {
-        if self.window_ns > 0 { 0 } else { self.budget.samples.saturating_sub(self.samples.0) }
+        if self.window_ns > 0 { 0 } else { self.budget.samples.saturating_sub(self.samples.estimate) }
     }
 
     pub fn count_process_marker(&mut self) {
-        self.markers.0 += 1;
+        self.markers.estimate += 1;
     }
 
     /// Markers that all have different names cannot be merged, so at some point no more are taken.
     pub fn admits_marker(&mut self) -> bool {
-        let has_room = self.markers.0 < 2 * self.budget.markers;
-        self.markers.0 += usize::from(has_room);
+        let has_room = self.markers.estimate < 2 * self.budget.markers;
+        self.markers.estimate += usize::from(has_room);
         self.dropped_markers += u64::from(!has_room);
         has_room
     }
-}
 
-impl Converter {
-    pub(super) fn keep_to_budget(&mut self) {
-        let budget = self.ledger.budget;
-        if self.ledger.samples.0 > self.ledger.samples.1 {
+    pub fn needs_merging(&self) -> bool {
+        self.samples.is_over() || self.markers.is_over()
+    }
+
+    /// Merges nothing across the start of a run. `latest_ns` is the recording's length so far.
+    pub fn merge(&mut self, mut tracks: AllTracks<'_>, runs: &[Run], interval_ns: u64, latest_ns: u64) {
+        if self.samples.is_over() {
             // Room is made for a good while, so that the work of merging is spread thin.
-            let goal = budget.samples * 3 / 4;
-            let mut count = self.merge_samples();
-            while count > goal && self.ledger.window_ns <= self.latest_ns {
-                self.ledger.window_ns = 2 * self.ledger.window_ns.max(self.setup.interval_ns);
-                count = self.merge_samples();
+            let goal = self.budget.samples * 3 / 4;
+            let mut count = self.merge_samples(&mut tracks, runs);
+            while count > goal && self.window_ns <= latest_ns {
+                self.window_ns = 2 * self.window_ns.max(interval_ns);
+                count = self.merge_samples(&mut tracks, runs);
             }
-            self.ledger.samples = (count, budget.samples.max(count + count / 4));
+            self.samples = Count::new(count, self.budget.samples);
         }
-        if self.ledger.markers.0 > self.ledger.markers.1 {
-            let runs = std::mem::take(&mut self.runs);
-            let count: usize = self.lanes().map(|lane| merge_markers(lane, &runs)).sum();
-            self.runs = runs;
-            self.ledger.has_merged_markers = true;
-            self.ledger.markers = (count, budget.markers.max(count + count / 4));
+        if self.markers.is_over() {
+            let count = tracks.threads().map(|thread| merge_markers(thread, runs)).sum();
+            self.has_merged_markers = true;
+            self.markers = Count::new(count, self.budget.markers);
         }
-    }
-
-    fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
-        let tracks =
-            self.tracks.all.iter_mut().chain(self.processes.values_mut().map(|process| &mut process.track));
-        tracks
-            .flat_map(|track| track.lanes_mut())
-            .chain(self.threads.values_mut().map(|thread| &mut thread.lane))
-    }
-
-    fn memory_tracks(&mut self) -> impl Iterator<Item = &mut Vec<MemorySample>> {
-        let tracks =
-            self.tracks.all.iter_mut().chain(self.processes.values_mut().map(|process| &mut process.track));
-        tracks.map(|track| &mut track.memory)
     }
 
     /// Tells how many are left.
-    fn merge_samples(&mut self) -> usize {
-        let window_ns = self.ledger.window_ns;
-        if window_ns > 0 {
-            let runs = std::mem::take(&mut self.runs);
-            self.lanes().for_each(|lane| merge_slices(lane, window_ns, &runs));
-            self.memory_tracks().for_each(|memory| merge_memory(memory, window_ns));
-            self.runs = runs;
+    fn merge_samples(&self, tracks: &mut AllTracks<'_>, runs: &[Run]) -> usize {
+        if self.window_ns > 0 {
+            for thread in tracks.threads() {
+                merge_equal_samples(thread, self.window_ns, runs);
+            }
+            for process in &mut tracks.processes {
+                merge_memory(&mut process.memory, self.window_ns);
+            }
         }
-        let slices: usize = self.lanes().map(|lane| lane.slices.len()).sum();
-        slices + self.memory_tracks().map(|memory| memory.len()).sum::<usize>()
+        let samples: usize = tracks.threads().map(|thread| thread.samples.len()).sum();
+        samples + tracks.processes.iter().map(|process| process.memory.len()).sum::<usize>()
     }
 
-    pub(super) fn budget_notes(&self) -> impl Iterator<Item = String> + use<> {
-        let Ledger { budget, window_ns, has_merged_markers, dropped_markers, .. } = self.ledger;
+    /// What the profile's reader should know of the budgets that were reached.
+    pub fn notes(
+        &self,
+        tracks_exceeded: bool,
+        stacks_exceeded: bool,
+    ) -> impl Iterator<Item = String> + use<> {
+        let Self { budget, window_ns, has_merged_markers, dropped_markers, .. } = *self;
         let Budget { samples, markers, tracks, stacks } = budget;
         let window_ms = window_ns as f64 / 1e6;
         let notes = [
@@ -137,11 +160,11 @@ impl Converter {
                 ),
             ),
             (
-                self.tracks.quota.was_exceeded,
+                tracks_exceeded,
                 format!("past {tracks} tracks, tasks were merged onto shared ones, with their weights kept"),
             ),
             (
-                self.stacks.has_overflowed,
+                stacks_exceeded,
                 format!("past {stacks} call paths, new ones kept only their last frame, under [truncated]"),
             ),
         ];
@@ -149,25 +172,30 @@ impl Converter {
     }
 }
 
-fn merge_slices(lane: &mut Lane, window_ns: u64, runs: &[Run]) {
+fn merge_equal_samples(thread: &mut PendingThreadTrack, window_ns: u64, runs: &[Run]) {
     let mut kept: FxHashMap<_, usize> = FxHashMap::default();
     let mut length = 0;
-    for index in 0..lane.slices.len() {
-        let slice = lane.slices[index];
-        match kept.entry((slice.time_ns / window_ns, run_at(runs, slice.time_ns), slice.path, slice.kind)) {
+    for index in 0..thread.samples.len() {
+        let sample = thread.samples[index];
+        match kept.entry((
+            sample.time_ns / window_ns,
+            run_at(runs, sample.time_ns),
+            sample.stack,
+            sample.kind,
+        )) {
             Entry::Occupied(first) => {
-                let first = &mut lane.slices[*first.get()];
-                first.weight_ns = first.weight_ns.saturating_add(slice.weight_ns);
-                first.merged = first.merged.saturating_add(slice.merged);
+                let first = &mut thread.samples[*first.get()];
+                first.weight_ns = first.weight_ns.saturating_add(sample.weight_ns);
+                first.merged = first.merged.saturating_add(sample.merged);
             }
             Entry::Vacant(slot) => {
-                lane.slices[*slot.insert(length)] = slice;
+                thread.samples[*slot.insert(length)] = sample;
                 length += 1;
             }
         }
     }
-    lane.slices.truncate(length);
-    lane.slices.shrink_to(length + length / 2);
+    thread.samples.truncate(length);
+    thread.samples.shrink_to(length + length / 2);
 }
 
 /// Keeps the highest level in each window, and the last.
@@ -180,10 +208,10 @@ fn merge_memory(memory: &mut Vec<MemorySample>, window_ns: u64) {
 }
 
 /// Merges markers in pairs, and tells how many are left.
-fn merge_markers(lane: &mut Lane, runs: &[Run]) -> usize {
+fn merge_markers(thread: &mut PendingThreadTrack, runs: &[Run]) -> usize {
     let mut unpaired: FxHashMap<(usize, Option<Arc<str>>, bool), usize> = FxHashMap::default();
     let mut merged: Vec<Marker> = Vec::new();
-    for marker in std::mem::take(&mut lane.markers) {
+    for marker in std::mem::take(&mut thread.markers) {
         let run = run_at(runs, marker.start_ns);
         let key = match &marker.kind {
             MarkerKind::Process(process) => Some((run, None, process.setuid)),
@@ -204,10 +232,10 @@ fn merge_markers(lane: &mut Lane, runs: &[Run]) -> usize {
             first.cpu_ns = first.cpu_ns.saturating_add(second.cpu_ns);
             first.peak_resident_kib = first.peak_resident_kib.max(second.peak_resident_kib);
             if first.command != second.command {
-                first.command = lane.name.clone();
+                first.command = thread.name.clone();
             }
         }
     }
-    lane.markers = merged;
-    lane.markers.len()
+    thread.markers = merged;
+    thread.markers.len()
 }

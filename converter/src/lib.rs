@@ -5,12 +5,13 @@
 mod accounting;
 mod budget;
 mod command;
+mod durations;
 mod finish;
-mod lane;
 mod losses;
 mod names;
 mod perf_maps;
 mod processes;
+mod samples;
 mod stacks;
 #[cfg(test)]
 mod tests;
@@ -18,31 +19,32 @@ mod threads;
 mod tracks;
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 
-use forkprof_recorder::event::{Event, Setup};
+use forkprof_binary::symbols::SymbolOptions;
+use forkprof_profile::model::{Marker, MarkerKind, Meta, Profile, Recording};
+use forkprof_recorder::event::{Ending, Event, Setup};
 use forkprof_recorder::{Pid, Tid};
-use rustc_hash::FxHashMap;
 
 pub use budget::Budget;
 pub use command::quote;
 
-use accounting::Run;
-use budget::Ledger;
-use forkprof_binary::symbols::SymbolOptions;
-use forkprof_profile::model::{MarkerKind, Profile};
+use accounting::{Accounting, RunEnd, ThreadUsage};
+use budget::{AllTracks, BudgetKeeper};
+use durations::MAX_NS;
 use losses::Losses;
 use names::Names;
 use perf_maps::PerfMaps;
-use processes::{BeforeExec, Process, Root};
-use stacks::Stacks;
-use threads::Thread;
+use processes::LiveProcesses;
+use stacks::StackTree;
+use threads::LiveThreads;
 use tracks::Tracks;
 
-/// No time or duration is taken to be longer, about 52 days, so that thousands can be added.
-const MAX_NS: u64 = 1 << 52;
 /// A damaged or hostile input could bring any number.
 const MAX_NOTES: usize = 50;
+/// The most samples that the accounting adds at the end of a thread or a process.
+const SAMPLES_AT_END: usize = 2;
 
 #[derive(Debug, Default, Clone)]
 pub struct Options {
@@ -54,21 +56,17 @@ pub struct Options {
     pub budget: Budget,
 }
 
+/// Hands each event to the part that it concerns. The parts keep their own state.
 pub struct Converter {
     setup: Setup,
     names: Names,
-    stacks: Stacks,
-    processes: FxHashMap<Pid, Process>,
-    threads: FxHashMap<Tid, Thread>,
-    /// What the process that has just ended in an exec hands on to the program that it ran.
-    before_exec: Option<BeforeExec>,
-    /// The ended processes of this run whose parents were never part of it.
-    roots: FxHashMap<Pid, Root>,
-    processes_seen: u64,
+    stacks: StackTree,
+    processes: LiveProcesses,
+    threads: LiveThreads,
     tracks: Tracks,
-    runs: Vec<Run>,
+    accounting: Accounting,
     losses: Losses,
-    ledger: Ledger,
+    budget: BudgetKeeper,
     perf_maps: Option<PerfMaps>,
     samples: u64,
     latest_ns: u64,
@@ -87,16 +85,13 @@ impl Converter {
             setup: Setup { interval_ns: 1, ..Setup::default() },
             perf_maps: options.perf_maps.map(|folder| PerfMaps::new(folder, options.symbols.clone())),
             names: Names::new(options.symbols),
-            stacks: Stacks::new(options.budget.stacks),
-            processes: FxHashMap::default(),
-            threads: FxHashMap::default(),
-            before_exec: None,
-            roots: FxHashMap::default(),
-            processes_seen: 0,
+            stacks: StackTree::new(options.budget.stacks),
+            processes: LiveProcesses::default(),
+            threads: LiveThreads::default(),
             tracks: Tracks::new(!options.no_recycle, options.budget.tracks),
-            runs: Vec::new(),
+            accounting: Accounting::default(),
             losses: Losses::default(),
-            ledger: Ledger::new(options.budget),
+            budget: BudgetKeeper::new(options.budget),
             samples: 0,
             latest_ns: 0,
             notes: Vec::new(),
@@ -105,9 +100,35 @@ impl Converter {
 
     /// Takes the next events. Any that contradict the earlier ones are passed over.
     pub fn add(&mut self, events: impl IntoIterator<Item = Event>) {
-        events.into_iter().for_each(|event| self.apply(event));
+        for event in events {
+            self.apply(event);
+        }
         self.names.exchange();
-        self.keep_to_budget();
+        if self.budget.needs_merging() {
+            let tracks = AllTracks {
+                processes: self.tracks.all.iter_mut().chain(self.processes.tracks_mut()).collect(),
+                live_threads: self.threads.tracks_mut().collect(),
+            };
+            self.budget.merge(tracks, self.accounting.runs(), self.setup.interval_ns, self.latest_ns);
+        }
+    }
+
+    /// Ends whatever still runs, and waits for the last names.
+    pub fn finish(mut self) -> Converted {
+        for pid in self.processes.pids() {
+            self.end_process(self.latest_ns, pid, Ending::StillRunning);
+        }
+        self.accounting.settle(&mut self.tracks.all, &self.setup, self.budget.room_for_samples());
+        self.tracks.all.sort_by_key(|track| track.main.start_ns);
+        if let Some(first) = self.tracks.all.first_mut() {
+            first.main.markers.extend(self.losses.markers());
+        }
+        let budget_notes = self.budget.notes(self.tracks.exceeded_limit(), self.stacks.has_overflowed);
+        for note in budget_notes.chain(self.names.finish()) {
+            self.note(note);
+        }
+        let profile = finish::build_profile(self.meta(), self.tracks.all, self.stacks.finish(), &self.names);
+        Converted { profile, perf_maps: self.perf_maps.map_or(Ok(()), PerfMaps::finish) }
     }
 
     fn apply(&mut self, event: Event) {
@@ -119,7 +140,9 @@ impl Converter {
             Event::Image(info) => self.names.add_image(*info),
             Event::ImageRetired(image) => {
                 self.names.retire(image);
-                self.perf_maps.iter().for_each(|maps| maps.retire(image));
+                if let Some(maps) = &self.perf_maps {
+                    maps.retire(image);
+                }
             }
             Event::Frame(place) => self.names.add_frame(place),
             Event::JitName { frame, since, name, source } => {
@@ -128,37 +151,58 @@ impl Converter {
             }
             Event::ProcessStarted { time, pid, parent, name, origin } => {
                 let time = self.advance(time);
-                self.start_process(time, pid, parent, name, origin);
+                self.end_process(time, pid, Ending::Exit);
+                self.processes.start(time, pid, parent, name, origin);
             }
-            Event::ProcessNamed { pid, name } => self.name_process(pid, name),
-            Event::Arguments { pid, arguments } => self.set_arguments(pid, &arguments),
+            Event::ProcessNamed { pid, name } => self.processes.set_name(pid, name),
+            Event::Arguments { pid, arguments } => self.processes.set_arguments(pid, &arguments),
             Event::ProcessEnded { time, pid, ending } => {
                 let time = self.advance(time);
                 self.end_process(time, pid, ending);
             }
             Event::ThreadStarted { time, pid, tid, name } => {
                 let time = self.advance(time);
-                self.start_thread(time, pid, tid, name);
+                self.end_thread(time, tid, None);
+                if let Some(process) = self.processes.get_mut(pid) {
+                    process.live_threads += 1;
+                    self.threads.start(time, pid, tid, name);
+                }
             }
-            Event::ThreadNamed { tid, name } => self.name_thread(tid, name),
+            Event::ThreadNamed { tid, name } => {
+                if let Some(thread) = self.threads.get_mut(tid) {
+                    thread.track.name = name;
+                }
+            }
             Event::ThreadEnded { time, tid, cpu_ns, switches } => {
                 let time = self.advance(time);
-                self.end_thread(time, tid, Some(cpu_ns.min(MAX_NS)), switches);
+                self.end_thread(time, tid, Some(ThreadUsage { cpu_ns: cpu_ns.min(MAX_NS), switches }));
             }
             Event::Sample { time, tid, kind, weight_ns, stack } => {
                 let time = self.advance(time);
-                self.sample(time, tid, kind, weight_ns.min(MAX_NS), &stack);
+                if let Some(thread) = self.threads.get_mut(tid) {
+                    thread.add_sample(time, kind, weight_ns.min(MAX_NS), &stack, &mut self.stacks);
+                    self.samples += 1;
+                    self.budget.count_samples(1);
+                }
             }
             Event::Unsampled { time, tid, cpu_ns, reason } => {
                 let time = self.advance(time);
-                self.unsampled(time, tid, cpu_ns.min(MAX_NS), reason);
+                if let Some(thread) = self.threads.get_mut(tid) {
+                    thread.add_unsampled(time, cpu_ns.min(MAX_NS), reason);
+                    self.budget.count_samples(1);
+                }
             }
             Event::EarlyTime { tid, cpu_ns, in_burst_ns, .. } => {
-                self.set_early_time(tid, cpu_ns.min(MAX_NS), in_burst_ns.min(MAX_NS));
+                if let Some(thread) = self.threads.get_mut(tid) {
+                    thread.account.set_early_time(cpu_ns.min(MAX_NS), in_burst_ns.min(MAX_NS));
+                }
             }
             Event::Blocked { span, tid, stack } => {
                 let span = self.relative(span.start)..self.advance(span.end);
-                self.blocked(span, tid, stack.as_ref());
+                if let Some(thread) = self.threads.get_mut(tid) {
+                    thread.add_wait(span, stack.as_ref(), &mut self.stacks, self.setup.interval_ns);
+                    self.budget.count_samples(1);
+                }
             }
             Event::Lost { span, records } => {
                 self.losses.lose(self.relative(span.start)..self.relative(span.end), records)
@@ -177,7 +221,12 @@ impl Converter {
                 self.mark(time..time, pid, pid.leader(), MarkerKind::Compilation(name));
             }
             Event::Memory { time, pid, resident_kib, peak_kib } => {
-                self.memory(self.relative(time), pid, resident_kib, peak_kib);
+                let time = self.relative(time);
+                if let Some(process) = self.processes.get_mut(pid)
+                    && process.add_memory(time, resident_kib, peak_kib)
+                {
+                    self.budget.count_samples(1);
+                }
             }
             Event::Modules { pid, modules } => {
                 if let Some(maps) = &self.perf_maps {
@@ -186,14 +235,79 @@ impl Converter {
             }
             Event::RunStarted { time } => {
                 let time = self.advance(time);
-                self.start_run(time);
+                self.accounting.start_run(time);
             }
             Event::RunEnded { time, pid, exit_status, charged_ns } => {
-                let time = self.advance(time);
-                self.end_run(time, pid, exit_status, charged_ns);
+                let had_losses = self.losses.any_since(self.accounting.run_start_ns());
+                let end = RunEnd { time_ns: self.advance(time), pid, exit_status, charged_ns, had_losses };
+                self.accounting.end_run(end, &mut self.tracks.all);
             }
             Event::Note(note) => self.note(note),
         }
+    }
+
+    fn end_thread(&mut self, time_ns: u64, tid: Tid, usage: Option<ThreadUsage>) {
+        let Some(mut thread) = self.threads.end(time_ns, tid) else { return };
+        let Some(process) = self.processes.get_mut(thread.pid) else { return };
+        let is_leader = tid == thread.pid.leader();
+        self.accounting.close_thread(
+            &mut thread.track,
+            thread.account,
+            usage,
+            &mut process.account,
+            is_leader,
+            &self.setup,
+        );
+        self.budget.count_samples(SAMPLES_AT_END);
+        process.live_threads -= 1;
+        if is_leader {
+            process.track.main.append(thread.track, u64::MAX);
+        } else {
+            self.tracks.add_thread(&mut process.track, thread.track, self.accounting.run_start_ns());
+        }
+    }
+
+    fn end_process(&mut self, time_ns: u64, pid: Pid, ending: Ending) {
+        if self.processes.get_mut(pid).is_some_and(|process| process.live_threads > 0) {
+            for tid in self.threads.tids_of(pid) {
+                self.end_thread(time_ns, tid, None);
+            }
+        }
+        if self.processes.end(time_ns, pid, ending, &mut self.tracks, &mut self.accounting) {
+            self.budget.count_samples(SAMPLES_AT_END);
+            self.budget.count_process_marker();
+        }
+    }
+
+    /// Puts a marker on a thread, or on its process if the thread has ended.
+    fn mark(&mut self, span: Range<u64>, pid: Pid, tid: Tid, kind: MarkerKind) {
+        let thread =
+            self.threads.get_mut(tid).filter(|thread| thread.pid == pid).map(|thread| &mut thread.track);
+        let track = thread.or_else(|| self.processes.get_mut(pid).map(|process| &mut process.track.main));
+        if let Some(track) = track.filter(|_| self.budget.admits_marker()) {
+            track.markers.push(Marker { start_ns: span.start, end_ns: span.end.max(span.start), kind });
+        }
+    }
+
+    fn meta(&self) -> Meta {
+        let setup = self.setup.clone();
+        let recording = Recording {
+            version: Recording::VERSION,
+            source: setup.source,
+            os: setup.os,
+            cpu_model: setup.cpu_model,
+            cpu_count: setup.cpu_count,
+            kernel_sampled: setup.kernel_sampled,
+            off_cpu: setup.off_cpu,
+            jit: setup.jit,
+            samples: self.samples,
+            lost_samples: self.losses.records(),
+            throttles: self.losses.throttles(),
+            losses: self.losses.list(),
+            notes: self.notes.clone(),
+        };
+        let start_unix_ms = (setup.start_unix_ns / 1000) as f64 / 1e3;
+        Meta { name: setup.name, start_unix_ms, interval_ns: setup.interval_ns, recording: Some(recording) }
     }
 
     fn relative(&self, time: u64) -> u64 {
@@ -212,9 +326,4 @@ impl Converter {
             self.notes.push(note);
         }
     }
-}
-
-/// Adds durations without overflow.
-fn total(durations: impl IntoIterator<Item = u64>) -> u64 {
-    durations.into_iter().fold(0, u64::saturating_add)
 }

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use forkprof_profile::model::{Loss, Marker, MarkerKind};
 
+use crate::durations::total;
+
 /// Spans closer together than this are one. The gap doubles whenever there are too many.
 const FIRST_GAP_NS: u64 = 20_000_000;
 const MAX_SPANS: usize = 500;
@@ -36,7 +38,7 @@ impl Spans {
     }
 
     fn count(&self) -> u64 {
-        super::total(self.spans.iter().map(|&(_, count)| count))
+        total(self.spans.iter().map(|&(_, count)| count))
     }
 }
 

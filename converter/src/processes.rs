@@ -1,26 +1,27 @@
 //! The processes that are alive, and what becomes of each at its end.
+//!
+//! Each exec starts a new process here, as each program gets its own track. A fork that does no more than
+//! start a program is no process of its own: that program's marker starts at the fork.
 
 use std::sync::Arc;
 
+use forkprof_profile::model::{Marker, MarkerKind, MemorySample, ProcessMarker};
 use forkprof_recorder::Pid;
 use forkprof_recorder::event::{Ending, Origin};
+use rustc_hash::FxHashMap;
 
-use super::accounting::Activity;
-use super::lane::{Kind, Lane, Slice};
-use super::stacks::Label;
-use super::tracks::{Lanes, Track};
-use super::{Converter, quote};
-use forkprof_profile::model::{Marker, MarkerKind, MemorySample, ProcessRun};
+use crate::accounting::{Accounting, ProcessAccount};
+use crate::command::quote;
+use crate::tracks::{PendingProcessTrack, PendingThreadTrack, Tracks};
 
 /// A fork that runs another program after less CPU time than this was only a way to start that program.
 const LAUNCH_CPU_NS: u64 = 5_000_000;
 
-pub struct Process {
-    pub track: Track,
-    pub cpu_ns: u64,
+pub struct LiveProcess {
+    pub track: PendingProcessTrack,
+    pub account: ProcessAccount,
     pub live_threads: usize,
-    pub activity: Activity,
-    lineage: Lineage,
+    identity: Identity,
     /// The same for a process and its forks, until one of them execs.
     program: u64,
     has_arguments: bool,
@@ -31,178 +32,183 @@ pub struct Process {
 
 /// What stays the same through an exec.
 #[derive(Clone, Copy)]
-struct Lineage {
+struct Identity {
     /// Tells apart the processes that have had one pid.
     serial: u64,
     parent: Pid,
+    /// `None` if the parent was never part of the recording.
     parent_serial: Option<u64>,
-    /// Of its earlier programs, and of the descendants that ended before their parents.
-    inherited_cpu_ns: u64,
 }
 
-pub struct BeforeExec {
+/// What a process that has ended in an exec hands on to the program that it ran.
+struct BeforeExec {
     pid: Pid,
-    lineage: Lineage,
-    activity: Activity,
-    /// The start and the CPU time of a fork that gets no marker of its own.
-    launch: Option<(u64, u64)>,
+    identity: Identity,
+    account: ProcessAccount,
+    /// The start of a fork that gets no marker of its own.
+    launch_start_ns: Option<u64>,
 }
 
-pub struct Root {
-    pub track: usize,
-    /// Its own, and that of the descendants that ended before their parents.
-    pub cpu_ns: u64,
+#[derive(Default)]
+pub struct LiveProcesses {
+    by_pid: FxHashMap<Pid, LiveProcess>,
+    before_exec: Option<BeforeExec>,
+    last_serial: u64,
 }
 
-impl Converter {
-    pub(super) fn start_process(&mut self, time: u64, pid: Pid, parent: Pid, name: Arc<str>, origin: Origin) {
-        self.end_process(time, pid, Ending::Exit);
+impl LiveProcesses {
+    pub fn start(&mut self, time_ns: u64, pid: Pid, parent_pid: Pid, name: Arc<str>, origin: Origin) {
         let before = self.before_exec.take().filter(|before| before.pid == pid && origin == Origin::Exec);
-        let mut source = self.processes.get_mut(&parent).filter(|_| before.is_none());
-        source.iter_mut().for_each(|source| source.has_children = true);
-        let forked = source.as_deref().filter(|_| origin == Origin::Fork);
-        self.processes_seen += 1;
-        let lineage = before.as_ref().map(|before| before.lineage).unwrap_or(Lineage {
-            serial: self.processes_seen,
-            parent,
-            parent_serial: source.as_ref().map(|source| source.lineage.serial),
-            inherited_cpu_ns: 0,
+        let mut parent = self.by_pid.get_mut(&parent_pid).filter(|_| before.is_none());
+        if let Some(parent) = &mut parent {
+            parent.has_children = true;
+        }
+        let forked = parent.as_deref().filter(|_| origin == Origin::Fork);
+        self.last_serial += 1;
+        let identity = before.as_ref().map(|before| before.identity).unwrap_or(Identity {
+            serial: self.last_serial,
+            parent: parent_pid,
+            parent_serial: parent.as_ref().map(|parent| parent.identity.serial),
         });
-        let (start, cpu_ns) = before.as_ref().and_then(|before| before.launch).unwrap_or((time, 0));
-        let command = forked.map_or_else(|| name.clone(), |source| source.track.command.0.clone());
-        let main = Lane::new(name, pid.0, start);
-        let process = Process {
-            track: Track { main, others: Lanes::default(), memory: Vec::new(), command: (command, start) },
-            cpu_ns,
+        let start_ns = before.as_ref().and_then(|before| before.launch_start_ns).unwrap_or(time_ns);
+        let command = forked.map_or_else(|| name.clone(), |parent| parent.track.command.clone());
+        let process = LiveProcess {
+            track: PendingProcessTrack::new(PendingThreadTrack::new(name, pid.0, start_ns), command),
+            account: before.map(|before| before.account).unwrap_or_default(),
             live_threads: 0,
-            activity: before.map(|before| before.activity).unwrap_or_default(),
-            lineage,
-            has_arguments: forked.is_some_and(|source| source.has_arguments),
-            program: forked.map_or(self.processes_seen, |source| source.program),
+            identity,
+            has_arguments: forked.is_some_and(|parent| parent.has_arguments),
+            program: forked.map_or(self.last_serial, |parent| parent.program),
             has_children: false,
             is_fork: origin == Origin::Fork,
             peak_resident_kib: 0,
         };
-        self.processes.insert(pid, process);
+        self.by_pid.insert(pid, process);
     }
 
-    pub(super) fn name_process(&mut self, pid: Pid, name: Arc<str>) {
+    pub fn get_mut(&mut self, pid: Pid) -> Option<&mut LiveProcess> {
+        self.by_pid.get_mut(&pid)
+    }
+
+    /// In ascending order.
+    pub fn pids(&self) -> Vec<Pid> {
+        let mut pids: Vec<_> = self.by_pid.keys().copied().collect();
+        pids.sort_unstable();
+        pids
+    }
+
+    pub fn tracks_mut(&mut self) -> impl Iterator<Item = &mut PendingProcessTrack> {
+        self.by_pid.values_mut().map(|process| &mut process.track)
+    }
+
+    pub fn set_name(&mut self, pid: Pid, name: Arc<str>) {
         self.with_early_forks(pid, |process| {
             if !process.has_arguments {
-                process.track.command.0 = name.clone();
+                process.track.command = name.clone();
             }
             process.track.main.name = name.clone();
         });
     }
 
-    pub(super) fn set_arguments(&mut self, pid: Pid, arguments: &[String]) {
+    pub fn set_arguments(&mut self, pid: Pid, arguments: &[String]) {
         let command: Arc<str> = quote(arguments).into();
         self.with_early_forks(pid, |process| {
-            (process.track.command.0, process.has_arguments) = (command.clone(), true)
+            process.track.command = command.clone();
+            process.has_arguments = true;
         });
     }
 
     /// A process can fork before its command line has been read.
-    fn with_early_forks(&mut self, pid: Pid, mut change: impl FnMut(&mut Process)) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
+    fn with_early_forks(&mut self, pid: Pid, mut change: impl FnMut(&mut LiveProcess)) {
+        let Some(process) = self.by_pid.get_mut(&pid) else { return };
         let program = Some(process.program).filter(|_| process.has_children && !process.has_arguments);
         change(process);
         if let Some(program) = program {
-            self.processes
+            self.by_pid
                 .values_mut()
                 .filter(|fork| fork.program == program && !fork.has_arguments)
                 .for_each(change);
         }
     }
 
-    pub(super) fn memory(&mut self, time_ns: u64, pid: Pid, resident_kib: u64, peak_kib: u64) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        let [resident_kib, peak_kib] =
-            [resident_kib, peak_kib].map(|kib| u32::try_from(kib).unwrap_or(u32::MAX));
-        process.peak_resident_kib = process.peak_resident_kib.max(peak_kib);
-        let resident_bytes = u64::from(resident_kib) << 10;
-        if process.track.memory.last().is_none_or(|last| last.resident_bytes != resident_bytes) {
-            process.track.memory.push(MemorySample { time_ns, resident_bytes });
-            self.ledger.count_samples(1);
-        }
-    }
-
-    pub(super) fn end_process(&mut self, time: u64, pid: Pid, ending: Ending) {
-        if self.processes.get(&pid).is_some_and(|process| process.live_threads > 0) {
-            let mut left: Vec<_> =
-                self.threads.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect();
-            left.sort_unstable();
-            left.into_iter().for_each(|tid| self.end_thread(time, tid, None, 0));
-        }
-        let Some(mut process) = self.processes.remove(&pid) else { return };
-        let (main, floor_ns) = (&mut process.track.main, self.run_start());
-        main.end_ns = main.end_ns.max(time);
-        let Lineage { parent, parent_serial, inherited_cpu_ns, .. } = process.lineage;
-        let parent =
-            self.processes.get_mut(&parent).filter(|parent| Some(parent.lineage.serial) == parent_serial);
-        let tree_cpu_ns = inherited_cpu_ns.saturating_add(process.cpu_ns);
-        let mut handed_on =
-            BeforeExec { pid, lineage: process.lineage, activity: process.activity, launch: None };
+    /// Moves a process whose threads have all ended to `tracks`, and tells whether it got a marker there.
+    pub fn end(
+        &mut self,
+        time_ns: u64,
+        pid: Pid,
+        ending: Ending,
+        tracks: &mut Tracks,
+        accounting: &mut Accounting,
+    ) -> bool {
+        let Some(mut process) = self.by_pid.remove(&pid) else { return false };
+        process.track.main.end_ns = process.track.main.end_ns.max(time_ns);
+        let (identity, account, floor_ns) = (process.identity, process.account, accounting.run_start_ns());
+        let parent = self
+            .by_pid
+            .get_mut(&identity.parent)
+            .filter(|parent| Some(parent.identity.serial) == identity.parent_serial);
         match (ending, parent) {
             (Ending::Exec, Some(parent)) if process.is_only_a_launch() => {
                 // Its code is still its parent's, so that is the program that spent the time.
-                let mut lane = process.track.main;
-                handed_on.launch = Some((lane.start_ns, process.cpu_ns));
-                lane.name = format!("{} before exec", lane.name).into();
-                parent.track.others.add(lane, &mut self.tracks.quota, floor_ns);
-                self.before_exec = Some(handed_on);
-                return;
+                let mut thread = process.track.main;
+                let launch_start_ns = Some(thread.start_ns);
+                self.before_exec = Some(BeforeExec { pid, identity, account, launch_start_ns });
+                thread.name = format!("{} before exec", thread.name).into();
+                tracks.add_thread(&mut parent.track, thread, floor_ns);
+                return false;
             }
             (Ending::Exec, _) => {
-                handed_on.lineage.inherited_cpu_ns = tree_cpu_ns;
-                self.before_exec = Some(handed_on);
+                let account = account.for_next_program();
+                self.before_exec = Some(BeforeExec { pid, identity, account, launch_start_ns: None });
             }
             (Ending::StillRunning, _) => {}
             (Ending::Exit | Ending::Setuid, parent) => {
-                match (parent, self.runs.last_mut()) {
-                    (Some(parent), _) => {
-                        parent.lineage.inherited_cpu_ns =
-                            parent.lineage.inherited_cpu_ns.saturating_add(tree_cpu_ns)
-                    }
-                    (None, Some(run)) => {
-                        run.parentless_cpu_ns = run.parentless_cpu_ns.saturating_add(tree_cpu_ns)
-                    }
-                    (None, None) => {}
-                }
-                let end_ns = process.track.main.end_ns;
-                process.track.main.slices.extend(process.activity.overhead(end_ns));
+                let parent = parent.map(|parent| &mut parent.account);
+                accounting.close_process(&mut process.track.main, account, parent, ending);
             }
         }
-        self.ledger.count_samples(2);
-        self.ledger.count_process_marker();
-        let track = self.tracks.add(process.into_track(ending == Ending::Setuid), floor_ns);
-        if parent_serial.is_none() && !self.runs.is_empty() {
-            self.roots.insert(pid, Root { track, cpu_ns: tree_cpu_ns });
+        let track = tracks.add_process(process.into_track(ending), floor_ns);
+        if identity.parent_serial.is_none() {
+            accounting.add_root(pid, track, account);
         }
+        true
     }
 }
 
-impl Process {
-    fn is_only_a_launch(&self) -> bool {
-        self.is_fork && !self.has_children && self.cpu_ns < LAUNCH_CPU_NS && self.track.others.all.is_empty()
+impl LiveProcess {
+    /// Tells whether this made a new sample, as it does only if the level has changed.
+    pub fn add_memory(&mut self, time_ns: u64, resident_kib: u64, peak_kib: u64) -> bool {
+        let [resident_kib, peak_kib] =
+            [resident_kib, peak_kib].map(|kib| u32::try_from(kib).unwrap_or(u32::MAX));
+        self.peak_resident_kib = self.peak_resident_kib.max(peak_kib);
+        let resident_bytes = u64::from(resident_kib) << 10;
+        let has_changed = self.track.memory.last().is_none_or(|last| last.resident_bytes != resident_bytes);
+        if has_changed {
+            self.track.memory.push(MemorySample { time_ns, resident_bytes });
+        }
+        has_changed
     }
 
-    fn into_track(self, setuid: bool) -> Track {
+    fn is_only_a_launch(&self) -> bool {
+        self.is_fork
+            && !self.has_children
+            && self.account.cpu_ns() < LAUNCH_CPU_NS
+            && self.track.others.is_empty()
+    }
+
+    fn into_track(self, ending: Ending) -> PendingProcessTrack {
         let mut track = self.track;
-        let Lane { tid: pid, start_ns, end_ns, .. } = track.main;
-        let run = ProcessRun {
-            command: track.command.0.clone(),
+        let PendingThreadTrack { tid: pid, start_ns, end_ns, .. } = track.main;
+        let process = ProcessMarker {
+            command: track.command.clone(),
             pid,
-            parent_pid: self.lineage.parent.0,
-            cpu_ns: self.cpu_ns,
+            parent_pid: self.identity.parent.0,
+            cpu_ns: self.account.cpu_ns(),
             count: 1,
             peak_resident_kib: self.peak_resident_kib,
-            setuid,
+            setuid: ending == Ending::Setuid,
         };
-        track.main.markers.push(Marker { start_ns, end_ns, kind: MarkerKind::Process(run) });
-        if setuid {
-            track.main.slices.push(Slice::label(end_ns, 1, Label::NotSampled, Kind::Unfollowed));
-        }
+        track.main.markers.push(Marker { start_ns, end_ns, kind: MarkerKind::Process(process) });
         if !track.memory.is_empty() {
             track.memory.push(MemorySample { time_ns: end_ns, resident_bytes: 0 });
         }

@@ -1,4 +1,4 @@
-//! The tree of call paths, while its frames are still addresses.
+//! The tree of stacks, while its frames are still addresses.
 
 use forkprof_recorder::event::{FrameId, StackChange};
 use rustc_hash::FxHashMap;
@@ -43,21 +43,21 @@ impl Label {
         }
     }
 
-    pub fn site(self) -> Site {
-        Site(self as u32)
+    pub fn frame(self) -> RawFrame {
+        RawFrame(self as u32)
     }
 
-    /// The path that holds only this label.
-    pub fn path(self) -> Path {
-        Path(self as u32)
+    /// The stack that holds only this label.
+    pub fn stack(self) -> RawStack {
+        RawStack(self as u32)
     }
 }
 
-/// A label, or one of the recorder's frames.
+/// A frame that has no name yet: one of the recorder's, or a label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Site(pub u32);
+pub struct RawFrame(pub u32);
 
-impl From<FrameId> for Site {
+impl From<FrameId> for RawFrame {
     fn from(frame: FrameId) -> Self {
         Self(frame.0.saturating_add(Label::ALL.len() as u32))
     }
@@ -65,75 +65,76 @@ impl From<FrameId> for Site {
 
 /// A node of the tree. A parent's number is lower than its children's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Path(pub u32);
+pub struct RawStack(pub u32);
 
-const NO_PARENT: Path = Path(u32::MAX);
+const NO_PARENT: RawStack = RawStack(u32::MAX);
 
-pub struct Stacks {
-    nodes: Vec<(Path, Site)>,
-    children: FxHashMap<(Path, Site), Path>,
+pub struct StackTree {
+    nodes: Vec<(RawStack, RawFrame)>,
+    children: FxHashMap<(RawStack, RawFrame), RawStack>,
     limit: usize,
-    /// Whether a path was cut because the tree was full.
+    /// Whether a stack was cut because the tree was full.
     pub has_overflowed: bool,
 }
 
-/// A thread's latest stack, root first, with the path to each frame where the tree had room.
+/// A thread's latest stack, root first, with the node of each frame where the tree had room.
 #[derive(Default)]
-pub struct Trail(Vec<(Site, Option<Path>)>);
+pub struct LastStack(Vec<(RawFrame, Option<RawStack>)>);
 
-impl Stacks {
+impl StackTree {
     pub fn new(limit: usize) -> Self {
         let mut stacks =
             Self { nodes: Vec::new(), children: FxHashMap::default(), limit, has_overflowed: false };
         for label in Label::ALL {
-            stacks.child(NO_PARENT, label.site());
+            stacks.child(NO_PARENT, label.frame());
         }
         stacks
     }
 
-    pub fn follow(&mut self, trail: &mut Trail, change: &StackChange) -> Path {
-        trail.0.truncate(change.kept as usize);
+    /// Applies a change to a thread's last stack, and gives the result's node.
+    pub fn apply(&mut self, last: &mut LastStack, change: &StackChange) -> RawStack {
+        last.0.truncate(change.kept as usize);
         for &frame in &change.added {
-            let site = Site::from(frame);
-            let parent = trail.0.last().map_or(Some(NO_PARENT), |&(_, path)| path);
-            let path = match parent {
-                Some(parent) if self.nodes.len() < self.limit => Some(self.child(parent, site)),
-                _ => parent.and_then(|parent| self.children.get(&(parent, site)).copied()),
+            let frame = RawFrame::from(frame);
+            let parent = last.0.last().map_or(Some(NO_PARENT), |&(_, stack)| stack);
+            let stack = match parent {
+                Some(parent) if self.nodes.len() < self.limit => Some(self.child(parent, frame)),
+                _ => parent.and_then(|parent| self.children.get(&(parent, frame)).copied()),
             };
-            trail.0.push((site, path));
+            last.0.push((frame, stack));
         }
-        match trail.0.last() {
-            None => Label::Unknown.path(),
-            Some(&(_, Some(path))) => path,
+        match last.0.last() {
+            None => Label::Unknown.stack(),
+            Some(&(_, Some(stack))) => stack,
             Some(&(leaf, None)) => {
                 self.has_overflowed = true;
-                self.child(Label::Truncated.path(), leaf)
+                self.child(Label::Truncated.stack(), leaf)
             }
         }
     }
 
-    pub fn child(&mut self, parent: Path, site: Site) -> Path {
-        *self.children.entry((parent, site)).or_insert_with(|| {
-            self.nodes.push((parent, site));
-            Path(self.nodes.len() as u32 - 1)
+    pub fn child(&mut self, parent: RawStack, frame: RawFrame) -> RawStack {
+        *self.children.entry((parent, frame)).or_insert_with(|| {
+            self.nodes.push((parent, frame));
+            RawStack(self.nodes.len() as u32 - 1)
         })
     }
 
-    pub fn into_tree(self) -> Tree {
-        Tree(self.nodes)
+    pub fn finish(self) -> FinishedTree {
+        FinishedTree(self.nodes)
     }
 }
 
-/// The finished tree.
-pub struct Tree(Vec<(Path, Site)>);
+/// The tree without the index that adding to it needs.
+pub struct FinishedTree(Vec<(RawStack, RawFrame)>);
 
-impl Tree {
+impl FinishedTree {
     pub fn size(&self) -> usize {
         self.0.len()
     }
 
-    pub fn node(&self, path: Path) -> (Option<Path>, Site) {
-        let (parent, site) = self.0[path.0 as usize];
-        (Some(parent).filter(|&parent| parent != NO_PARENT), site)
+    pub fn node(&self, stack: RawStack) -> (Option<RawStack>, RawFrame) {
+        let (parent, frame) = self.0[stack.0 as usize];
+        (Some(parent).filter(|&parent| parent != NO_PARENT), frame)
     }
 }

@@ -5,109 +5,97 @@ use std::sync::Arc;
 
 use forkprof_recorder::event::{Reason, SampleKind, StackChange};
 use forkprof_recorder::{Pid, Tid};
+use rustc_hash::FxHashMap;
 
-use super::lane::{Kind, Lane, Slice};
-use super::stacks::{Label, Trail};
-use super::{Converter, accounting};
-use forkprof_profile::model::{Marker, MarkerKind};
+use crate::accounting::ThreadAccount;
+use crate::samples::{PendingSample, WeightKind};
+use crate::stacks::{Label, LastStack, StackTree};
+use crate::tracks::PendingThreadTrack;
 
-pub struct Thread {
+/// How many samples back a wait looks for an equal one to join.
+const JOINED_WAITS_REACH: usize = 4;
+
+pub struct LiveThread {
     pub pid: Pid,
-    pub lane: Lane,
-    trail: Trail,
-    /// Its early time, and the part of that within bursts.
-    early: Option<(u64, u64)>,
+    pub track: PendingThreadTrack,
+    pub account: ThreadAccount,
+    last_stack: LastStack,
 }
 
-impl Converter {
-    pub(super) fn start_thread(&mut self, time: u64, pid: Pid, tid: Tid, name: Arc<str>) {
-        self.end_thread(time, tid, None, 0);
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.live_threads += 1;
-            let lane = Lane::new(name, tid.0, time);
-            self.threads.insert(tid, Thread { pid, lane, trail: Trail::default(), early: None });
-        }
-    }
-
-    pub(super) fn name_thread(&mut self, tid: Tid, name: Arc<str>) {
-        if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.lane.name = name;
-        }
-    }
-
-    pub(super) fn sample(
+impl LiveThread {
+    pub fn add_sample(
         &mut self,
         time_ns: u64,
-        tid: Tid,
         kind: SampleKind,
         weight_ns: u64,
-        stack: &StackChange,
+        change: &StackChange,
+        stacks: &mut StackTree,
     ) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
         let kind = match kind {
-            SampleKind::Tick => Kind::Tick,
-            SampleKind::EarlyTick => Kind::ShortTaskTick,
-            SampleKind::Burst => Kind::Burst,
+            SampleKind::Tick => WeightKind::Tick,
+            SampleKind::EarlyTick => WeightKind::ShortTaskTick,
+            SampleKind::Burst => WeightKind::Burst,
         };
-        let path = self.stacks.follow(&mut thread.trail, stack);
-        thread.lane.slices.push(Slice::new(time_ns, weight_ns, path, kind));
-        self.samples += 1;
-        self.ledger.count_samples(1);
+        let stack = stacks.apply(&mut self.last_stack, change);
+        self.track.samples.push(PendingSample::new(time_ns, weight_ns, stack, kind));
     }
 
-    pub(super) fn unsampled(&mut self, time: u64, tid: Tid, cpu_ns: u64, reason: Reason) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
+    pub fn add_unsampled(&mut self, time_ns: u64, cpu_ns: u64, reason: Reason) {
         let label = match reason {
             Reason::Kernel => Label::Kernel,
             Reason::Lost => Label::Lost,
             Reason::NotSampled => Label::NotSampled,
         };
-        thread.lane.slices.push(Slice::label(time, cpu_ns, label, Kind::Unsampled));
-        self.ledger.count_samples(1);
+        self.track.samples.push(PendingSample::label(time_ns, cpu_ns, label, WeightKind::Unsampled));
     }
 
-    pub(super) fn set_early_time(&mut self, tid: Tid, cpu_ns: u64, in_burst_ns: u64) {
-        if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.early = Some((cpu_ns, in_burst_ns));
-        }
-    }
-
-    pub(super) fn blocked(&mut self, span: Range<u64>, tid: Tid, stack: Option<&StackChange>) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let caller = stack.map(|stack| self.stacks.follow(&mut thread.trail, stack));
-        let path =
-            caller.map_or(Label::OffCpu.path(), |caller| self.stacks.child(caller, Label::OffCpu.site()));
-        let slice = Slice::new(span.start, span.end.saturating_sub(span.start), path, Kind::Blocked);
+    pub fn add_wait(
+        &mut self,
+        span: Range<u64>,
+        change: Option<&StackChange>,
+        stacks: &mut StackTree,
+        interval_ns: u64,
+    ) {
+        let caller = change.map(|change| stacks.apply(&mut self.last_stack, change));
+        let stack =
+            caller.map_or(Label::OffCpu.stack(), |caller| stacks.child(caller, Label::OffCpu.frame()));
+        let weight_ns = span.end.saturating_sub(span.start);
+        let sample = PendingSample::new(span.start, weight_ns, stack, WeightKind::Blocked);
         // A thread can block a hundred times within one interval.
-        thread.lane.add_or_join(slice, span.end.saturating_sub(self.setup.interval_ns), 4);
-        self.ledger.count_samples(1);
+        self.track.add_or_join(sample, span.end.saturating_sub(interval_ns), JOINED_WAITS_REACH);
     }
+}
 
-    /// Puts a marker on a thread, or on its process if the thread has ended.
-    pub(super) fn mark(&mut self, span: Range<u64>, pid: Pid, tid: Tid, kind: MarkerKind) {
+#[derive(Default)]
+pub struct LiveThreads(FxHashMap<Tid, LiveThread>);
+
+impl LiveThreads {
+    pub fn start(&mut self, time_ns: u64, pid: Pid, tid: Tid, name: Arc<str>) {
+        let track = PendingThreadTrack::new(name, tid.0, time_ns);
         let thread =
-            self.threads.get_mut(&tid).filter(|thread| thread.pid == pid).map(|thread| &mut thread.lane);
-        let lane = thread.or_else(|| self.processes.get_mut(&pid).map(|process| &mut process.track.main));
-        if let Some(lane) = lane.filter(|_| self.ledger.admits_marker()) {
-            lane.markers.push(Marker { start_ns: span.start, end_ns: span.end.max(span.start), kind });
-        }
+            LiveThread { pid, track, account: ThreadAccount::default(), last_stack: LastStack::default() };
+        self.0.insert(tid, thread);
     }
 
-    /// With no `cpu_ns`, the thread's end was not recorded, and its samples are all that is known.
-    pub(super) fn end_thread(&mut self, time: u64, tid: Tid, cpu_ns: Option<u64>, switches: u64) {
-        let Some(Thread { pid, mut lane, early, .. }) = self.threads.remove(&tid) else { return };
-        let floor_ns = self.run_start();
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        lane.end_ns = time.max(lane.start_ns);
-        accounting::close_thread(&mut lane, cpu_ns, early, &self.setup);
-        self.ledger.count_samples(2);
-        process.live_threads -= 1;
-        process.cpu_ns = process.cpu_ns.saturating_add(lane.cpu_ns);
-        process.activity.add_thread(tid == pid.leader(), switches);
-        if tid == pid.leader() {
-            process.track.main.append(lane, u64::MAX);
-        } else {
-            process.track.others.add(lane, &mut self.tracks.quota, floor_ns);
-        }
+    pub fn get_mut(&mut self, tid: Tid) -> Option<&mut LiveThread> {
+        self.0.get_mut(&tid)
+    }
+
+    pub fn end(&mut self, time_ns: u64, tid: Tid) -> Option<LiveThread> {
+        let mut thread = self.0.remove(&tid)?;
+        thread.track.end_ns = time_ns.max(thread.track.start_ns);
+        Some(thread)
+    }
+
+    /// In ascending order. This looks at every thread.
+    pub fn tids_of(&self, pid: Pid) -> Vec<Tid> {
+        let mut tids: Vec<_> =
+            self.0.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect();
+        tids.sort_unstable();
+        tids
+    }
+
+    pub fn tracks_mut(&mut self) -> impl Iterator<Item = &mut PendingThreadTrack> {
+        self.0.values_mut().map(|thread| &mut thread.track)
     }
 }

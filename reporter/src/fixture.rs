@@ -84,7 +84,7 @@ impl Fixture {
 
     /// Marks a process that was busy for all its life.
     pub fn process(&mut self, track: &str, command: &str, pids: (u32, u32), span: (f64, f64)) -> &mut Self {
-        let run = ProcessRun {
+        let run = ProcessMarker {
             command: command.into(),
             parent_pid: pids.0,
             pid: pids.1,

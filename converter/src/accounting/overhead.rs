@@ -1,9 +1,10 @@
 //! Shares out the time that the kernel charged to a run outside its tasks' own clocks.
 
-use super::{Run, ratio, run_at};
-use crate::lane::{Kind, Slice};
+use super::runs::{Run, run_at};
+use crate::durations::ratio;
+use crate::samples::{PendingSample, WeightKind};
 use crate::stacks::Label;
-use crate::tracks::Track;
+use crate::tracks::PendingProcessTrack;
 
 /// What each of these typically costs. Only their proportions matter, and the limit below.
 const PROCESS_NS: u64 = 120_000;
@@ -25,14 +26,14 @@ impl Activity {
         self.switches = self.switches.saturating_add(switches.try_into().unwrap_or(u32::MAX));
     }
 
-    pub fn overhead(self, time_ns: u64) -> impl Iterator<Item = Slice> {
+    pub fn overhead(self, time_ns: u64) -> impl Iterator<Item = PendingSample> {
         let start_and_exit = PROCESS_NS + THREAD_NS * u64::from(self.threads);
         // A few switches are part of starting and exiting.
         let switching = Some(SWITCH_NS * u64::from(self.switches)).filter(|&ns| ns > start_and_exit / 2);
         let parts = [(start_and_exit, Label::StartAndExit)]
             .into_iter()
             .chain(switching.map(|ns| (ns, Label::Kernel)));
-        parts.map(move |(ns, label)| Slice::label(time_ns, ns, label, Kind::Overhead))
+        parts.map(move |(ns, label)| PendingSample::label(time_ns, ns, label, WeightKind::Overhead))
     }
 }
 
@@ -43,27 +44,27 @@ struct Sums {
 }
 
 impl Sums {
-    fn of(&mut self, kind: Kind) -> Option<&mut u64> {
+    fn of(&mut self, kind: WeightKind) -> Option<&mut u64> {
         match kind {
-            Kind::Overhead => Some(&mut self.overhead),
-            Kind::Unfollowed => Some(&mut self.unfollowed),
+            WeightKind::Overhead => Some(&mut self.overhead),
+            WeightKind::Unfollowed => Some(&mut self.unfollowed),
             _ => None,
         }
     }
 }
 
-pub fn settle(tracks: &mut [Track], runs: &[Run]) {
+pub fn settle(tracks: &mut [PendingProcessTrack], runs: &[Run]) {
     // What ends after its run is in no run's charge.
-    let owner = |slice: &Slice| {
-        let index = run_at(runs, slice.time_ns).checked_sub(1)?;
-        runs[index].end_ns.is_some_and(|end| slice.time_ns <= end).then_some(index)
+    let owner = |sample: &PendingSample| {
+        let index = run_at(runs, sample.time_ns).checked_sub(1)?;
+        runs[index].end_ns.is_some_and(|end| sample.time_ns <= end).then_some(index)
     };
     let mut claimed = vec![Sums::default(); runs.len()];
-    for slice in tracks.iter().flat_map(|track| &track.main.slices) {
-        if matches!(slice.kind, Kind::Overhead | Kind::Unfollowed)
-            && let Some(sum) = owner(slice).and_then(|run| claimed[run].of(slice.kind))
+    for sample in tracks.iter().flat_map(|track| &track.main.samples) {
+        if matches!(sample.kind, WeightKind::Overhead | WeightKind::Unfollowed)
+            && let Some(sum) = owner(sample).and_then(|run| claimed[run].of(sample.kind))
         {
-            *sum = sum.saturating_add(slice.weight_ns);
+            *sum = sum.saturating_add(sample.weight_ns);
         }
     }
     let mut granted = Vec::new();
@@ -75,14 +76,19 @@ pub fn settle(tracks: &mut [Track], runs: &[Run]) {
         let rest = run.unmeasured_ns - overhead;
         granted.push(Sums { overhead, unfollowed: rest });
         if let (0, Some(track), Some(end_ns)) = (claimed.unfollowed, run.track_for_loss, run.end_ns) {
-            tracks[track].main.slices.push(Slice::label(end_ns, rest, Label::Lost, Kind::Unsampled));
+            tracks[track].main.samples.push(PendingSample::label(
+                end_ns,
+                rest,
+                Label::Lost,
+                WeightKind::Unsampled,
+            ));
         }
     }
-    for slice in tracks.iter_mut().flat_map(|track| &mut track.main.slices) {
-        if matches!(slice.kind, Kind::Overhead | Kind::Unfollowed) {
-            let share = owner(slice)
-                .and_then(|run| Some(ratio(*granted[run].of(slice.kind)?, *claimed[run].of(slice.kind)?)));
-            slice.scale(share.unwrap_or(0.0));
+    for sample in tracks.iter_mut().flat_map(|track| &mut track.main.samples) {
+        if matches!(sample.kind, WeightKind::Overhead | WeightKind::Unfollowed) {
+            let share = owner(sample)
+                .and_then(|run| Some(ratio(*granted[run].of(sample.kind)?, *claimed[run].of(sample.kind)?)));
+            sample.scale(share.unwrap_or(0.0));
         }
     }
 }

@@ -3,9 +3,11 @@
 use forkprof_recorder::event::{Setup, burst_interval_ns};
 use rustc_hash::FxHashMap;
 
-use super::{Run, ratio, run_at};
-use crate::lane::{Kind, Lane, Slice};
+use super::runs::{Run, run_at};
+use crate::durations::ratio;
+use crate::samples::{PendingSample, WeightKind};
 use crate::stacks::Label;
+use crate::tracks::PendingThreadTrack;
 
 /// Bursts stand for the others only if they met this many tasks, and need no more scaling than this.
 const LEAST_TASKS: u64 = 4;
@@ -23,7 +25,7 @@ struct Pool {
     tick_weight_ns: u64,
 }
 
-/// What each kind of slice in a pool is multiplied by.
+/// What each kind of sample in a pool is multiplied by.
 struct Scales {
     burst: f64,
     tick: f64,
@@ -32,15 +34,15 @@ struct Scales {
 }
 
 impl Pool {
-    fn add(&mut self, slice: &Slice) {
-        let sum = match slice.kind {
-            Kind::ShortTask => &mut self.cpu_ns,
-            Kind::InBurst => &mut self.in_burst_ns,
-            Kind::Burst => &mut self.burst_weight_ns,
+    fn add(&mut self, sample: &PendingSample) {
+        let sum = match sample.kind {
+            WeightKind::ShortTask => &mut self.cpu_ns,
+            WeightKind::InBurst => &mut self.in_burst_ns,
+            WeightKind::Burst => &mut self.burst_weight_ns,
             _ => &mut self.tick_weight_ns,
         };
-        *sum = sum.saturating_add(slice.weight_ns);
-        self.tasks_in_burst += if slice.kind == Kind::InBurst { slice.merged.into() } else { 0 };
+        *sum = sum.saturating_add(sample.weight_ns);
+        self.tasks_in_burst += if sample.kind == WeightKind::InBurst { sample.merged.into() } else { 0 };
     }
 
     fn scales(&self, setup: &Setup) -> Scales {
@@ -62,40 +64,49 @@ impl Pool {
     }
 }
 
-fn is_pooled(slice: &Slice) -> bool {
-    matches!(slice.kind, Kind::ShortTask | Kind::ShortTaskTick | Kind::Burst | Kind::InBurst)
+fn is_pooled(sample: &PendingSample) -> bool {
+    matches!(
+        sample.kind,
+        WeightKind::ShortTask | WeightKind::ShortTaskTick | WeightKind::Burst | WeightKind::InBurst
+    )
 }
 
-/// Leaves only ticks and unsampled time in the lanes of one program.
-pub fn settle(lanes: &mut [&mut Lane], runs: &[Run], setup: &Setup) {
+/// Leaves only ticks and unsampled time in the threads of one program.
+pub fn settle(threads: &mut [&mut PendingThreadTrack], runs: &[Run], setup: &Setup) {
     let is_short =
         |run: &Run| run.end_ns.is_some_and(|end| end - run.start_ns < SHORT_RUN * setup.interval_ns);
-    let group =
-        |slice: &Slice| run_at(runs, slice.time_ns).checked_sub(1).filter(|&run| !is_short(&runs[run]));
+    let group = |sample: &PendingSample| {
+        run_at(runs, sample.time_ns).checked_sub(1).filter(|&run| !is_short(&runs[run]))
+    };
     let mut pools: FxHashMap<_, Pool> = FxHashMap::default();
-    for lane in lanes.iter() {
-        for slice in lane.slices.iter().filter(|slice| is_pooled(slice)) {
-            pools.entry((lane.name.clone(), group(slice))).or_default().add(slice);
+    for thread in threads.iter() {
+        for sample in thread.samples.iter().filter(|sample| is_pooled(sample)) {
+            pools.entry((thread.name.clone(), group(sample))).or_default().add(sample);
         }
     }
-    for lane in lanes {
+    for thread in threads {
         let mut in_kernel = Vec::new();
-        for slice in lane.slices.iter_mut().filter(|slice| is_pooled(slice)) {
-            let scales = pools[&(lane.name.clone(), group(slice))].scales(setup);
-            if slice.kind == Kind::ShortTask && scales.kernel > 0.0 {
-                let mut part = Slice::label(slice.time_ns, slice.weight_ns, Label::Kernel, Kind::Unsampled);
+        for sample in thread.samples.iter_mut().filter(|sample| is_pooled(sample)) {
+            let scales = pools[&(thread.name.clone(), group(sample))].scales(setup);
+            if sample.kind == WeightKind::ShortTask && scales.kernel > 0.0 {
+                let mut part = PendingSample::label(
+                    sample.time_ns,
+                    sample.weight_ns,
+                    Label::Kernel,
+                    WeightKind::Unsampled,
+                );
                 part.scale(scales.kernel);
                 in_kernel.push(part);
             }
-            let (scale, kind) = match slice.kind {
-                Kind::Burst => (scales.burst, Kind::Tick),
-                Kind::ShortTaskTick => (scales.tick, Kind::Tick),
-                Kind::ShortTask => (scales.not_sampled, Kind::Unsampled),
-                _ => (0.0, Kind::Unsampled),
+            let (scale, kind) = match sample.kind {
+                WeightKind::Burst => (scales.burst, WeightKind::Tick),
+                WeightKind::ShortTaskTick => (scales.tick, WeightKind::Tick),
+                WeightKind::ShortTask => (scales.not_sampled, WeightKind::Unsampled),
+                _ => (0.0, WeightKind::Unsampled),
             };
-            slice.scale(scale);
-            slice.kind = kind;
+            sample.scale(scale);
+            sample.kind = kind;
         }
-        lane.slices.append(&mut in_kernel);
+        thread.samples.append(&mut in_kernel);
     }
 }

@@ -12,7 +12,7 @@ use forkprof_binary::image::Image;
 use forkprof_recorder::event::{FrameId, ImageId, ImageInfo, Place, SourceLine};
 use rustc_hash::FxHashMap;
 
-use super::stacks::{Label, Site};
+use super::stacks::{Label, RawFrame};
 use forkprof_binary::symbols::{Resolved, SymbolOptions, text};
 use forkprof_profile::interned::Interned;
 use forkprof_profile::model::{Category, Frame, FrameIndex, Function, Library, LibraryIndex, labels};
@@ -29,9 +29,9 @@ pub struct Names {
     sites: Vec<Range<u32>>,
     calls: Vec<FrameIndex>,
     /// The generated code that has had more than one name, each with the time from which it holds.
-    histories: FxHashMap<Site, Vec<(u64, FrameIndex)>>,
+    histories: FxHashMap<RawFrame, Vec<(u64, FrameIndex)>>,
     /// The first name of generated code, until it gets a second.
-    named_since: FxHashMap<Site, u64>,
+    named_since: FxHashMap<RawFrame, u64>,
     images: Vec<ImageEntry>,
     kernel_is_ours: bool,
     missing: Interned<LibraryIndex>,
@@ -97,7 +97,7 @@ impl Names {
     }
 
     pub fn add_frame(&mut self, place: Place) {
-        let site = Site(self.sites.len() as u32);
+        let site = RawFrame(self.sites.len() as u32);
         let label = match place {
             Place::Generated => Label::Generated,
             Place::Truncated => Label::Truncated,
@@ -120,7 +120,7 @@ impl Names {
     }
 
     pub fn name_generated(&mut self, frame: FrameId, since: u64, name: &str, source: Option<SourceLine>) {
-        let site = Site::from(frame);
+        let site = RawFrame::from(frame);
         let Some(earlier) = self.sites.get(site.0 as usize).map(|calls| self.calls[calls.start as usize])
         else {
             return;
@@ -184,12 +184,12 @@ impl Names {
         }
     }
 
-    pub fn changes_over_time(&self, site: Site) -> bool {
+    pub fn changes_over_time(&self, site: RawFrame) -> bool {
         !self.histories.is_empty() && self.histories.contains_key(&site)
     }
 
     /// Outermost first, and never empty.
-    pub fn frames_at(&self, site: Site, time_ns: u64) -> &[FrameIndex] {
+    pub fn frames_at(&self, site: RawFrame, time_ns: u64) -> &[FrameIndex] {
         if let Some(history) = self.histories.get(&site) {
             let begun = history.partition_point(|&(since, _)| since <= time_ns);
             return std::slice::from_ref(&history[begun.saturating_sub(1)].1);
@@ -206,7 +206,7 @@ impl Names {
         }
     }
 
-    fn name_native(&mut self, site: Site, image: ImageId, Resolved { function_start, calls }: Resolved) {
+    fn name_native(&mut self, site: RawFrame, image: ImageId, Resolved { function_start, calls }: Resolved) {
         let ImageEntry { library, base_address, .. } = self.images[image.0 as usize];
         let offset = function_start.wrapping_sub(base_address);
         let address = u32::try_from(offset).ok();
@@ -231,7 +231,7 @@ impl Names {
     }
 
     /// No kernel address goes into a profile, since it would give away the kernel's layout.
-    fn name_kernel(&mut self, site: Site, symbol: Option<(Arc<str>, Option<Arc<str>>)>) {
+    fn name_kernel(&mut self, site: RawFrame, symbol: Option<(Arc<str>, Option<Arc<str>>)>) {
         let (name, module) = symbol.unwrap_or_else(|| (labels::UNKNOWN.into(), None));
         let library = self.fileless_library(module.as_deref().unwrap_or(KERNEL_LIBRARY));
         let frame = self.plain_frame(name, Some(library), Category::Kernel, None);
@@ -268,7 +268,7 @@ impl Names {
         self.frames.index(Frame { function, category, address, line: None, inline_depth: 0 })
     }
 
-    fn define(&mut self, site: Site, frames: &[FrameIndex]) {
+    fn define(&mut self, site: RawFrame, frames: &[FrameIndex]) {
         let start = self.calls.len() as u32;
         self.calls.extend(frames);
         self.sites[site.0 as usize] = start..self.calls.len() as u32;
@@ -288,7 +288,7 @@ mod tests {
         let places =
             [("one", None), ("one", Some("a.c")), ("two", None), ("two", Some("a.c")), ("two", Some("b.c"))];
         let sites = places.map(|(name, file)| {
-            let site = Site(names.sites.len() as u32);
+            let site = RawFrame(names.sites.len() as u32);
             let call = Call { name: name.into(), file: file.map(Into::into), line: file.map(|_| 1) };
             names.add_frame(Place::Unknown);
             names.name_native(site, ImageId(0), Resolved { function_start: 0, calls: vec![call] });

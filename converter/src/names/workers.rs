@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, Sender};
 use forkprof_binary::image::Image;
 use forkprof_recorder::event::ImageId;
 
-use crate::stacks::Site;
+use crate::stacks::RawFrame;
 use forkprof_binary::symbols::{KernelSymbols, Resolved, SymbolOptions, Symbolizer};
 
 const MOST_WORKERS: usize = 4;
@@ -16,15 +16,15 @@ const MOST_WORKERS: usize = 4;
 const OPEN_IMAGES: usize = 48;
 
 enum Question {
-    Native(Site, ImageId, Arc<Image>, u64),
-    Kernel(Site, u64),
+    Native(RawFrame, ImageId, Arc<Image>, u64),
+    Kernel(RawFrame, u64),
     Retire(ImageId),
 }
 
 pub enum Answer {
-    Native(Site, ImageId, Resolved),
+    Native(RawFrame, ImageId, Resolved),
     /// A function and its module.
-    Kernel(Site, Option<(Arc<str>, Option<Arc<str>>)>),
+    Kernel(RawFrame, Option<(Arc<str>, Option<Arc<str>>)>),
     Warning(String),
 }
 
@@ -49,11 +49,11 @@ impl Workers {
         Self { options, workers, answers: crossbeam_channel::unbounded() }
     }
 
-    pub fn ask(&mut self, site: Site, id: ImageId, image: &Arc<Image>, address: u64) {
+    pub fn ask(&mut self, site: RawFrame, id: ImageId, image: &Arc<Image>, address: u64) {
         self.owner(id).unsent.push(Question::Native(site, id, image.clone(), address));
     }
 
-    pub fn ask_kernel(&mut self, site: Site, address: u64) {
+    pub fn ask_kernel(&mut self, site: RawFrame, address: u64) {
         self.workers[0].unsent.push(Question::Kernel(site, address));
     }
 

@@ -39,7 +39,7 @@ fn markers_are_merged_with_their_counts_and_times() {
     }
     let profile = script.finish();
     assert!(process_markers(&profile).count() <= 51);
-    let sum = |part: fn(&ProcessRun) -> u64| process_markers(&profile).map(part).sum::<u64>();
+    let sum = |part: fn(&ProcessMarker) -> u64| process_markers(&profile).map(part).sum::<u64>();
     assert_eq!((sum(|run| run.count.into()), sum(|run| run.cpu_ns)), (1001, 1000 * MS));
     assert_note(&profile, "past 50 markers");
 }

@@ -10,7 +10,7 @@ use forkprof_recorder::{Pid, Tid};
 
 use super::{Converter, Options};
 use forkprof_profile::firefox;
-use forkprof_profile::model::{MarkerKind, ProcessRun, Profile};
+use forkprof_profile::model::{MarkerKind, ProcessMarker, Profile};
 
 const MS: u64 = 1_000_000;
 const ROOT: u32 = 10;
@@ -150,7 +150,7 @@ fn microseconds(profile: &Profile, program: &str, leaf: &str) -> u64 {
     matching.map(|sample| sample.weight_ns).sum::<u64>() / 1000
 }
 
-fn process_markers(profile: &Profile) -> impl Iterator<Item = &ProcessRun> {
+fn process_markers(profile: &Profile) -> impl Iterator<Item = &ProcessMarker> {
     let markers = profile.threads().flat_map(|thread| &thread.markers);
     markers.filter_map(|marker| if let MarkerKind::Process(run) = &marker.kind { Some(run) } else { None })
 }

@@ -185,9 +185,9 @@ pub struct Marker {
 #[derive(Debug, Clone, PartialEq)]
 pub enum MarkerKind {
     /// The life of a process, from its fork or exec. Stands on its track's main thread.
-    Process(ProcessRun),
-    /// One run of the recorded command. Stands on the main thread of the command's track.
-    Iteration { number: u32, exit_status: i32 },
+    Process(ProcessMarker),
+    /// One run of the recorded command, `Iteration` in the file. Stands on the main thread of its track.
+    Run { number: u32, exit_status: i32 },
     /// A span from a marker file. Stands on the thread that mapped the file.
     Region(Arc<str>),
     /// A function that a runtime compiled.
@@ -199,7 +199,7 @@ pub enum MarkerKind {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct ProcessRun {
+pub struct ProcessMarker {
     /// The arguments, quoted as for a shell; the program's name where they are not known.
     pub command: Arc<str>,
     pub pid: u32,

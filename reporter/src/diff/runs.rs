@@ -28,9 +28,7 @@ pub fn runs(profile: &Profile) -> Vec<Run> {
     };
     let markers = profile.threads().flat_map(|thread| &thread.markers);
     let iterations = markers.filter_map(|marker| match marker.kind {
-        MarkerKind::Iteration { exit_status, .. } => {
-            Some(run(marker.start_ns, marker.end_ns, exit_status != 0))
-        }
+        MarkerKind::Run { exit_status, .. } => Some(run(marker.start_ns, marker.end_ns, exit_status != 0)),
         _ => None,
     });
     let mut runs: Vec<Run> = iterations.collect();

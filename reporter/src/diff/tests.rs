@@ -16,7 +16,7 @@ fn profile(program: &str, seed: u64, stacks: &[(&str, f64)]) -> Profile {
         for (stack, ms) in stacks.iter().chain(&STEADY) {
             fixture.spend(program, stack, ms * slowness + rng.f64());
         }
-        fixture.mark(program, start, fixture.now, MarkerKind::Iteration { number, exit_status: 0 });
+        fixture.mark(program, start, fixture.now, MarkerKind::Run { number, exit_status: 0 });
     }
     fixture.profile
 }
@@ -92,7 +92,7 @@ fn brief_runs_go_by_their_clocks_and_name_no_function() {
             fixture.now = start;
             fixture.spend("app", "main", if number % 5 == 0 { 5.0 * cpu_ms } else { 0.0 });
             fixture.process("app", "app", (1, number + 2), (start, end));
-            fixture.mark("app", start, end, MarkerKind::Iteration { number, exit_status: 0 });
+            fixture.mark("app", start, end, MarkerKind::Run { number, exit_status: 0 });
         }
         fixture.profile
     };

@@ -1,13 +1,13 @@
 //! The single processes behind the recycled tracks, and who started whom.
 
-use forkprof_profile::model::{MarkerKind, ProcessRun, Profile};
+use forkprof_profile::model::{MarkerKind, ProcessMarker, Profile};
 use rustc_hash::FxHashMap;
 
 pub struct Run<'a> {
     pub track: usize,
     pub start_ns: u64,
     pub end_ns: u64,
-    pub process: &'a ProcessRun,
+    pub process: &'a ProcessMarker,
     /// Always an earlier run.
     pub parent: Option<usize>,
 }

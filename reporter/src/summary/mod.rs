@@ -41,7 +41,7 @@ pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
 fn headline(selection: &Selection) -> String {
     let profile = selection.profile;
     let markers = profile.threads().flat_map(|thread| &thread.markers);
-    let runs: Vec<_> = markers.filter(|marker| matches!(marker.kind, MarkerKind::Iteration { .. })).collect();
+    let runs: Vec<_> = markers.filter(|marker| matches!(marker.kind, MarkerKind::Run { .. })).collect();
     let wall_ns = match runs.len() {
         0 => profile.processes.iter().map(|process| process.end_ns).max().unwrap_or(0),
         _ => runs.iter().map(|run| run.end_ns - run.start_ns).sum(),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::raw::{self, cell};
 use super::{Budget, Result, at, nanoseconds};
-use crate::model::{Marker, MarkerKind, ProcessRun};
+use crate::model::{Marker, MarkerKind, ProcessMarker};
 
 const INSTANT: u32 = 0;
 
@@ -61,7 +61,7 @@ impl MarkerReader {
             }
         };
         Ok(Some(match kind {
-            "Process" if data.cpu.is_number() => MarkerKind::Process(ProcessRun {
+            "Process" if data.cpu.is_number() => MarkerKind::Process(ProcessMarker {
                 command: text("command", &data.command)?,
                 pid: number(&data.pid) as u32,
                 parent_pid: number(&data.parent) as u32,
@@ -70,7 +70,7 @@ impl MarkerReader {
                 peak_resident_kib: (number(&data.peak_resident) / 1024.0) as u32,
                 setuid: number(&data.setuid) != 0.0,
             }),
-            "Iteration" => MarkerKind::Iteration {
+            "Iteration" => MarkerKind::Run {
                 number: number(&data.number) as u32,
                 exit_status: number(&data.status) as i32,
             },

@@ -4,7 +4,7 @@ use fxprof_processed_profile as fx;
 use fxprof_processed_profile::MarkerFieldFormat as Format;
 
 use super::timestamp;
-use crate::model::{Marker, MarkerKind, ProcessRun, Profile};
+use crate::model::{Marker, MarkerKind, ProcessMarker, Profile};
 
 pub struct Markers {
     process: fx::MarkerTypeHandle,
@@ -25,13 +25,13 @@ struct Payload {
     numbers: Vec<f64>,
 }
 
-type Reading = fn(&ProcessRun) -> f64;
+type Reading = fn(&ProcessMarker) -> f64;
 type Field = (&'static str, &'static str, Format);
 
 impl Markers {
     pub fn new(file: &mut fx::Profile, profile: &Profile) -> Self {
         let markers = || profile.threads().flat_map(|thread| &thread.markers);
-        let any = |holds: fn(&ProcessRun) -> bool| {
+        let any = |holds: fn(&ProcessMarker) -> bool| {
             markers().any(|marker| matches!(&marker.kind, MarkerKind::Process(process) if holds(process)))
         };
         let optional: [(bool, Field, Reading); 3] = [
@@ -92,7 +92,7 @@ impl Markers {
                 let numbers = always.into_iter().chain(self.optional.iter().map(|value| value(run)));
                 (self.process, "Process", Some(&run.command), numbers.collect())
             }
-            MarkerKind::Iteration { number, exit_status } => {
+            MarkerKind::Run { number, exit_status } => {
                 (self.iteration, "Iteration", None, vec![(*number).into(), (*exit_status).into()])
             }
             MarkerKind::Region(name) => (self.region, &**name, None, Vec::new()),
