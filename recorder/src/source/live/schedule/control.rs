@@ -40,7 +40,7 @@ impl FromStr for Control {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Command {
+pub(crate) enum Command {
     Enable,
     Disable,
     Ping,
@@ -97,12 +97,12 @@ fn duplicate(fd: RawFd, above: RawFd) -> Result<File, Error> {
 }
 
 impl Channel {
-    pub(super) fn fd(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.commands.as_ref().map(File::as_fd)
     }
 
     /// Reads once, so call it only when the descriptor is ready.
-    pub(super) fn read(&mut self) -> Vec<Command> {
+    pub(crate) fn read(&mut self) -> Vec<Command> {
         let mut bytes = [0; 256];
         let length = match self.commands.as_ref().map(|mut file| file.read(&mut bytes)) {
             Some(Ok(length @ 1..)) => length,
@@ -116,7 +116,7 @@ impl Channel {
         take_commands(&mut self.unfinished)
     }
 
-    pub(super) fn acknowledge(&self) {
+    pub(crate) fn acknowledge(&self) {
         // A harness that reads no replies must not stop the recording.
         if let Some(mut file) = self.replies.as_ref()
             && poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)

@@ -1,0 +1,65 @@
+//! One live recording, as the thread that runs the command sees it.
+//!
+//! ```text
+//!           ┌─▶ launch: runs a command ───────┐                  ┌─ signals
+//! Session ──┤                                 ├─▶ event_loop ◀───┼─ the timetable
+//!           └─▶ attach: follows a process ────┘       │          └─ the control channel
+//!                                                     ▼
+//!                                      the pipeline, whose sampling it switches
+//! ```
+
+mod attach;
+mod children;
+mod event_loop;
+mod inheritance;
+mod launch;
+mod signals;
+
+use std::ffi::OsString;
+use std::process::Stdio;
+
+use crossbeam_channel::Sender;
+
+use super::options::Options;
+use super::pipeline::Pipeline;
+use crate::error::Error;
+use crate::event::Event;
+use crate::ids::Pid;
+use attach::Attachment;
+use event_loop::EventLoop;
+use inheritance::Inheritance;
+use launch::Launcher;
+pub use launch::Outcome;
+pub use signals::Signals;
+
+pub struct Session<'a> {
+    event_loop: EventLoop<'a>,
+    launcher: Launcher,
+}
+
+impl<'a> Session<'a> {
+    /// Does all that the kernel can refuse. `events` gets the recording, in batches.
+    pub fn start(options: Options, signals: &'a Signals, events: Sender<Vec<Event>>) -> Result<Self, Error> {
+        Inheritance::original().raise_own_limits();
+        let launcher = Launcher::new(&options)?;
+        let pipeline = Pipeline::start(&options, events)?;
+        Ok(Self { event_loop: EventLoop::new(pipeline, signals, options.schedule), launcher })
+    }
+
+    /// Runs `command` to its end. It gets our own standard streams, unless `streams` gives others.
+    pub fn run(&mut self, command: &[OsString], streams: Option<[Stdio; 3]>) -> Result<Outcome, Error> {
+        self.launcher.run(&mut self.event_loop, command, streams)
+    }
+
+    /// Samples the tree of `pid` until the duration is over, a signal comes, or all of it has ended.
+    /// Calls `on_attached` once sampling has begun, and gives the signal if one came.
+    pub fn follow(&mut self, pid: Pid, on_attached: impl FnOnce()) -> Result<Option<i32>, Error> {
+        let attachment = Attachment::open(self.event_loop.pipeline(), pid)?;
+        Ok(attachment.follow(&mut self.event_loop, on_attached))
+    }
+
+    /// Ends the recording, and returns once its last event has been sent.
+    pub fn finish(self) -> Result<(), Error> {
+        self.event_loop.finish()
+    }
+}
