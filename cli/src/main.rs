@@ -4,6 +4,7 @@ mod answers;
 mod commands;
 mod comparing;
 mod failure;
+mod logging;
 mod recording;
 mod viewer;
 

@@ -9,12 +9,14 @@ use forkprof_profile::model::Profile;
 use forkprof_reporter::{Filter, Selection, hide_interpreter, plain};
 
 use crate::failure::Failure;
-use crate::recording::delivery::DEFAULT_OUTPUT;
+
+/// Where `record` writes a profile, and so where the other subcommands look for one.
+pub const DEFAULT_PROFILE: &str = "profile.json.gz";
 
 #[derive(Args)]
 pub struct Input {
     /// A Firefox Profiler profile, plain or gzipped
-    #[arg(default_value = DEFAULT_OUTPUT, value_hint = ValueHint::FilePath)]
+    #[arg(default_value = DEFAULT_PROFILE, value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
 
     /// Keep only this program; may be repeated
@@ -51,6 +53,7 @@ impl FrameArgs {
         // The message may quote the file.
         let mut profile = firefox::read(path)
             .map_err(|error| Failure::bad_input(anyhow!("{}", plain(&error.to_string()))))?;
+        log::info!("read {}, with {} process tracks", path.display(), profile.processes.len());
         self.apply(&mut profile);
         Ok(profile)
     }

@@ -109,7 +109,9 @@ impl CompareArgs {
         let runner = Runner::new([&self.base, &self.new], self.warmup + self.runs)?;
         let cap = live::max_rate();
         let cpu_time = runner.warm_up(self.warmup, at(live::DEFAULT_RATE.min(cap)))?;
-        runner.record(self.runs, at(rate::for_runs_of(cpu_time).min(cap)), naming)
+        let options = at(rate::for_runs_of(cpu_time).min(cap));
+        log::info!("the counted runs are sampled {} times a second", options.rate);
+        runner.record(self.runs, options, naming)
     }
 
     fn for_each_kept(&self, act: impl Fn(Side, &Path) -> io::Result<()>) -> Result<(), Failure> {

@@ -12,10 +12,11 @@ use forkprof_recorder::event::Event;
 use forkprof_recorder::perf_data::{self, PerfDataError, PerfDataReader};
 use forkprof_recorder::spool::{self, SpoolError, SpoolReader};
 use forkprof_reporter::plain;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 
 use crate::answers::output;
 use crate::failure::{Failure, Outcome};
+use crate::logging;
 use crate::recording::Consumer;
 use crate::recording::arguments::NamingArgs;
 use crate::recording::delivery::DeliveryArgs;
@@ -122,11 +123,10 @@ impl ImportArgs {
     /// Drawn only on a terminal, and cleared when the file is dropped. A pipe gets none, since the
     /// command that is being recorded into it may be writing to the same terminal.
     fn progress_bar(&self, size: Option<u64>) -> ProgressBar {
-        let Some(size) = size.filter(|_| !self.delivery.quiet) else { return ProgressBar::hidden() };
-        let style = ProgressStyle::with_template("Importing {wide_bar} {bytes} of {total_bytes}");
-        ProgressBar::new(size)
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-            .with_finish(ProgressFinish::AndClear)
+        match size.filter(|_| !self.delivery.quiet) {
+            Some(size) => logging::progress_bar(size, "Importing {wide_bar} {bytes} of {total_bytes}"),
+            None => ProgressBar::hidden(),
+        }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use crate::answers::input::DEFAULT_PROFILE;
 use crate::failure::Outcome;
-use crate::recording::delivery::DEFAULT_OUTPUT;
 use crate::viewer::{self, ViewerArgs};
 
 #[derive(clap::Args)]
 pub struct LoadArgs {
     /// A profile that `record` or `import` wrote
-    #[arg(default_value = DEFAULT_OUTPUT, value_hint = clap::ValueHint::FilePath)]
+    #[arg(default_value = DEFAULT_PROFILE, value_hint = clap::ValueHint::FilePath)]
     file: PathBuf,
 
     #[command(flatten)]

@@ -11,9 +11,10 @@ mod man;
 mod record;
 mod report;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand};
 
 use crate::failure::Outcome;
+use crate::logging;
 
 /// Profile a command and every process that it starts
 #[derive(Parser)]
@@ -21,6 +22,10 @@ use crate::failure::Outcome;
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    /// Explain decisions on stderr, such as which file named each library; -vv adds detail
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 1000)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -49,6 +54,7 @@ enum Command {
 
 impl Cli {
     pub fn run(self) -> Outcome {
+        logging::start(self.verbose);
         match self.command {
             Command::Record(args) => args.run(),
             Command::Import(args) => args.run(),

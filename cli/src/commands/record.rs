@@ -206,6 +206,7 @@ impl RecordArgs {
         let cannot_write =
             |error| anyhow!("cannot write {}: {}", spool::path_for(output).display(), explain(&error));
         let (spool, place) = spool::create(output).map_err(|error| Failure::own(cannot_write(error)))?;
+        log::info!("spooling the events to {}", place.path.display());
         if let Some(leftover) = place.leftover.as_deref().map(shell_name) {
             self.delivery.say(&format!("moved the spool of an earlier recording to {leftover}; `forkprof import` makes a profile of it"));
         }
@@ -260,7 +261,9 @@ fn consume(
             Err(RecvTimeoutError::Disconnected) => break,
             batch => batch.unwrap_or_default(),
         };
-        spool.iter_mut().for_each(|spool| spool.append(&batch));
+        if let Some(spool) = &mut spool {
+            spool.append(&batch);
+        }
         converter.add(batch);
     }
     let spooled = spool.map_or(Ok(()), Spool::finish);

@@ -11,12 +11,11 @@ use forkprof_converter as converter;
 use forkprof_profile::model::Profile;
 use forkprof_recorder::live::{self, Session, Signals};
 use forkprof_reporter::plain;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
+use indicatif::ProgressBar;
 
 use super::sides::{self, Side};
 use crate::failure::Failure;
+use crate::logging;
 use crate::recording::Consumer;
 
 /// How much of the end of a failed command's output is shown.
@@ -44,9 +43,7 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// `rounds` counts those of the warm-up too.
     pub fn new(commands: [&'a OsString; 2], rounds: u32) -> Result<Self, Stop> {
-        let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let progress =
-            ProgressBar::new(2 * u64::from(rounds)).with_style(style).with_finish(ProgressFinish::AndClear);
+        let progress = logging::progress_bar(2 * u64::from(rounds), BAR);
         Ok(Self { commands, signals: Signals::hold()?, progress })
     }
 
@@ -61,9 +58,7 @@ impl<'a> Runner<'a> {
         let mut session = Session::start(options, &self.signals, events)?;
         let mut times = Vec::new();
         for side in (0..rounds).flat_map(|_| Side::BOTH) {
-            let before = time_of_children();
-            self.run(&mut session, side, "a warm-up run")?;
-            times.push(time_of_children().saturating_sub(before));
+            times.push(self.run(&mut session, side, "a warm-up run")?);
         }
         session.finish()?;
         consumer.finish()?;
@@ -94,7 +89,8 @@ impl<'a> Runner<'a> {
         Ok(consumer.finish()?)
     }
 
-    fn run(&self, session: &mut Session, side: Side, which: &str) -> Result<(), Stop> {
+    /// Gives the CPU time of the run.
+    fn run(&self, session: &mut Session, side: Side, which: &str) -> Result<Duration, Stop> {
         let command = self.commands[side as usize];
         let cannot_keep = |error| {
             Failure::bad_input(anyhow!("cannot keep the command's output in a file: {error}; check TMPDIR"))
@@ -102,11 +98,12 @@ impl<'a> Runner<'a> {
         let mut output = tempfile::tempfile().map_err(cannot_keep)?;
         let stream = || output.try_clone().map(Stdio::from).map_err(cannot_keep);
         let streams = [Stdio::null(), stream()?, stream()?];
+        log::info!("{which} of the {} command", side.name());
         let outcome = session.run(&["/bin/sh".into(), "-c".into(), command.clone()], Some(streams))?;
         self.progress.inc(1);
         match (outcome.interrupted_by, outcome.exit_status) {
             (Some(signal), _) => Err(Stop::Signal(signal)),
-            (None, 0) => Ok(()),
+            (None, 0) => Ok(Duration::from_nanos(outcome.charged_ns)),
             (None, status) => Err(Failure::bad_input(anyhow!(
                 "the {} command failed with status {status} in {which}: {}{}",
                 side.name(),
@@ -128,9 +125,4 @@ fn end_of(output: &mut File) -> io::Result<String> {
     let mut shown = if skipped > 0 { format!("\n[{skipped} earlier bytes left out]") } else { String::new() };
     text.lines().for_each(|line| shown.extend(["\n", &plain(line)]));
     Ok(shown)
-}
-
-fn time_of_children() -> Duration {
-    let time = getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| usage.user_time() + usage.system_time());
-    Duration::from_micros(time.map_or(0, |time| time.num_microseconds() as u64))
 }

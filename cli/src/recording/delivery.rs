@@ -12,17 +12,16 @@ use forkprof_reporter::{hide_interpreter, plain, summary};
 use indicatif::HumanBytes;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
+use crate::answers::input::DEFAULT_PROFILE;
 use crate::answers::output;
 use crate::failure::Failure;
 use crate::viewer::{self, ViewerArgs};
-
-pub const DEFAULT_OUTPUT: &str = "profile.json.gz";
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct DeliveryArgs {
     /// Where to write the profile; gzipped unless the name ends in .json
-    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_OUTPUT, value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE, value_hint = ValueHint::FilePath)]
     pub output: PathBuf,
 
     /// The name that the viewer shows
@@ -48,6 +47,7 @@ impl DeliveryArgs {
     }
 
     pub fn save(&self, profile: &Profile) -> Result<(), Failure> {
+        log::info!("writing the profile to {}", self.output.display());
         firefox::write(&self.output, profile).map_err(|error| self.cannot_write(&error))
     }
 
@@ -70,7 +70,7 @@ impl DeliveryArgs {
         hide_interpreter(profile);
         let name = shell_name(&self.output);
         let argument =
-            if self.output == Path::new(DEFAULT_OUTPUT) { String::new() } else { format!(" {name}") };
+            if self.output == Path::new(DEFAULT_PROFILE) { String::new() } else { format!(" {name}") };
         let closing = match self.output.metadata().ok().filter(|written| written.is_file()) {
             Some(written) => format!(
                 "Wrote {name} ({}). For more: `forkprof report{argument}`, `forkprof load{argument}`.",
@@ -84,19 +84,29 @@ impl DeliveryArgs {
 
     /// Serves the profile until Ctrl-C, but only to a person who is there to press it.
     pub fn show(&self) {
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let is_interactive = io::stdin().is_terminal()
-            && io::stdout().is_terminal()
-            && io::stderr().is_terminal()
-            && tcgetpgrp(io::stdin()) == Ok(getpgrp())
-            && !is_set("CI");
-        if !self.save_only
-            && is_interactive
-            && (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"))
-            && self.output.is_file()
-            && let Err(failure) = viewer::serve(&self.output, &self.viewer)
-        {
+        if let Some(reason) = self.reason_not_to_show() {
+            log::info!("not opening the viewer, since {reason}");
+        } else if let Err(failure) = viewer::serve(&self.output, &self.viewer) {
             self.say(&format!("{:#}", failure.error));
+        }
+    }
+
+    fn reason_not_to_show(&self) -> Option<&'static str> {
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let has_terminal =
+            io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+        if self.save_only {
+            Some("--save-only was passed")
+        } else if !has_terminal || tcgetpgrp(io::stdin()) != Ok(getpgrp()) {
+            Some("this is not the foreground of a terminal")
+        } else if is_set("CI") {
+            Some("CI is set")
+        } else if !is_set("DISPLAY") && !is_set("WAYLAND_DISPLAY") {
+            Some("there is no display")
+        } else if !self.output.is_file() {
+            Some("the output is not a file")
+        } else {
+            None
         }
     }
 }

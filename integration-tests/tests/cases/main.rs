@@ -19,4 +19,5 @@ mod runtimes;
 mod suites;
 mod tree;
 mod unwinding;
+mod verbose;
 mod viewer;
