@@ -8,12 +8,11 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender};
 use forkprof_binary::image::Image;
+use forkprof_binary::symbols::{SymbolOptions, Symbolizer};
+use forkprof_profile::file;
 use forkprof_recorder::Pid;
 use forkprof_recorder::event::{ImageId, Module};
 use rustc_hash::FxHashMap;
-
-use forkprof_binary::symbols::{SymbolOptions, Symbolizer};
-use forkprof_profile::file;
 
 /// By file offset.
 type Symbols = Vec<(Range<u64>, Arc<str>)>;
@@ -37,15 +36,15 @@ impl PerfMaps {
     }
 
     pub fn retire(&self, image: ImageId) {
-        self.ask(Job::Retire(image));
+        self.send(Job::Retire(image));
     }
 
     pub fn write(&self, pid: Pid, modules: Vec<Module>, image_of: impl Fn(ImageId) -> Option<Arc<Image>>) {
         let with_image = |module: Module| image_of(module.image).map(|image| (module, image));
-        self.ask(Job::Write(pid, modules.into_iter().filter_map(with_image).collect()));
+        self.send(Job::Write(pid, modules.into_iter().filter_map(with_image).collect()));
     }
 
-    fn ask(&self, job: Job) {
+    fn send(&self, job: Job) {
         // The thread ends at its first failure, which `finish` reports.
         let _ = self.jobs.send(job);
     }

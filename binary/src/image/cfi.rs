@@ -65,7 +65,7 @@ impl CallFrameInfo {
                 .ok()
         });
         let (data, address) = match elf.section(".eh_frame") {
-            Some(section) => (section.data(image)?, section.address),
+            Some(section) => (image.section_data(".eh_frame")?, section.address),
             None => {
                 // With no section table, it reaches at most to the end of its segment.
                 let address = parsed.as_ref()?.eh_frame_ptr().direct().ok()?;

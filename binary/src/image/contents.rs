@@ -38,9 +38,9 @@ impl Stamp {
     }
 }
 
+/// The bytes that a file had when it was opened. Once it has changed, reads fail and never give other bytes.
 pub struct Contents {
     stamp: Stamp,
-    /// A checksum of the file's first and last bytes, which hold its headers and build id.
     fingerprint: u32,
     source: RwLock<Source>,
 }
@@ -49,7 +49,7 @@ enum Source {
     Memory(Vec<u8>),
     Held(HeldFile),
     Path(PathBuf),
-    Copied(Snapshot),
+    Snapshot(Snapshot),
 }
 
 struct HeldFile(File);
@@ -61,11 +61,12 @@ impl Drop for HeldFile {
 }
 
 impl Contents {
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+    pub(super) fn from_bytes(bytes: Vec<u8>) -> Self {
         let stamp = Stamp { size: bytes.len() as u64, ..Stamp::default() };
         Self { stamp, fingerprint: 0, source: RwLock::new(Source::Memory(bytes)) }
     }
 
+    /// Opens the regular file that is at `path` now.
     pub fn open(path: &Path) -> io::Result<Self> {
         let (file, metadata) = open_regular(path)?;
         Ok(Self::from_file(file, Stamp::of(&metadata), path))
@@ -83,10 +84,12 @@ impl Contents {
         Self { stamp, fingerprint, source: RwLock::new(source) }
     }
 
+    /// The state of the file when it was opened.
     pub fn stamp(&self) -> Stamp {
         self.stamp
     }
 
+    /// A checksum of the file's first and last bytes, which hold its headers and build id.
     pub fn fingerprint(&self) -> u32 {
         self.fingerprint
     }
@@ -95,23 +98,27 @@ impl Contents {
         self.stamp.size
     }
 
+    /// `None` if the range is not in the file, or the file has been rewritten since it was opened.
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         let end = offset.checked_add(length).filter(|&end| end <= self.size())?;
         match &*self.source.read().ok()? {
             Source::Memory(bytes) => Some(bytes[offset as usize..end as usize].to_vec()),
-            Source::Copied(copy) => copy.read(offset, length),
+            Source::Snapshot(snapshot) => {
+                let (store, start) = snapshot.location();
+                read_exactly(store, start + offset, length)
+            }
             _ if length == 0 => Some(Vec::new()),
             source => self.with_unchanged_file(source, |file| read_exactly(file, offset, length)),
         }
     }
 
-    /// Takes a private copy, so that the file may be rewritten in place from now on.
+    /// Takes a snapshot, so that the file may be rewritten in place from now on.
     pub fn preserve(&self) {
         let Ok(source) = self.source.read() else { return };
-        let copy = self.with_unchanged_file(&source, |file| Snapshot::of(file, self.size()));
+        let snapshot = self.with_unchanged_file(&source, |file| Snapshot::of(file, self.size()));
         drop(source);
-        if let (Some(copy), Ok(mut source)) = (copy, self.source.write()) {
-            *source = Source::Copied(copy);
+        if let (Some(snapshot), Ok(mut source)) = (snapshot, self.source.write()) {
+            *source = Source::Snapshot(snapshot);
         }
     }
 
@@ -124,7 +131,7 @@ impl Contents {
                 reopened = open_regular(path).ok()?.0;
                 &reopened
             }
-            Source::Memory(_) | Source::Copied(_) => return None,
+            Source::Memory(_) | Source::Snapshot(_) => return None,
         };
         let result = read(file)?;
         let now = Stamp::of(&file.metadata().ok()?);
@@ -142,7 +149,7 @@ pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
     if metadata.is_file() { Ok((file, metadata)) } else { Err(io::Error::other("not a regular file")) }
 }
 
-pub(super) fn read_exactly(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
+fn read_exactly(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; usize::try_from(length).ok()?];
     file.read_exact_at(&mut bytes, offset).ok()?;
     Some(bytes)

@@ -9,13 +9,13 @@ use object::pod;
 use super::Image;
 
 /// The entries of the dynamic segment.
-pub struct Dynamic<'a> {
+pub(crate) struct Dynamic<'a> {
     image: &'a Image,
     entries: Vec<(u64, u64)>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Relocation {
+pub(crate) struct Relocation {
     /// Where the loader writes.
     pub address: u64,
     /// An `R_` constant of the file's architecture.
@@ -58,9 +58,10 @@ impl<'a> Dynamic<'a> {
     pub fn plt_relocations(&self) -> Vec<Relocation> {
         // A static file applies its own, and only the section table says where they are.
         let in_static_file = || {
-            let elf = self.image.elf()?;
-            let section = [".rela.plt", ".rela.iplt", ".rela.dyn"].iter().find_map(|name| elf.section(name));
-            section.filter(|_| self.entries.is_empty())?.data(self.image)
+            let name = [".rela.plt", ".rela.iplt", ".rela.dyn"]
+                .into_iter()
+                .find(|name| self.image.has_section(name));
+            self.image.section_data(name.filter(|_| self.entries.is_empty())?)
         };
         relocations(self.table(elf::DT_JMPREL, elf::DT_PLTRELSZ).or_else(in_static_file))
     }

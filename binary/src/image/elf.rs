@@ -1,6 +1,8 @@
 //! An ELF file's layout: segments, sections and build id.
+//!
+//! The structures are the `object` crate's, but not its `ElfFile`. That wants the file mapped or keeps all that
+//! it has read, and refuses a file whose section table is damaged, though such a program still runs.
 
-use std::io::Read;
 use std::ops::Range;
 
 use object::LittleEndian as LE;
@@ -8,14 +10,17 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::pod::{self, Pod};
 use object::read::elf::{FileHeader, NoteIterator};
 
-use super::{Image, Storage};
+use super::Image;
 
 const MAX_NOTES: u64 = 1 << 20;
 const MAX_SECTION_NAME: usize = 256;
 
+/// The headers of a 64-bit little-endian ELF file.
 #[derive(Debug, Default)]
 pub struct Elf {
+    /// An `EM_` constant.
     pub machine: u16,
+    /// The address at which a program starts.
     pub entry: u64,
     pub segments: Vec<Segment>,
     /// By section index; empty if the section table is missing or damaged.
@@ -24,6 +29,7 @@ pub struct Elf {
     pub build_id: Vec<u8>,
 }
 
+/// A program header.
 #[derive(Debug, Clone, Copy)]
 pub struct Segment {
     /// A `PT_` constant.
@@ -34,17 +40,17 @@ pub struct Segment {
     pub file_size: u64,
 }
 
+/// A section header.
 #[derive(Debug, Clone)]
 pub struct Section {
     pub name: Vec<u8>,
     /// An `SHT_` constant.
     pub kind: u32,
-    pub flags: u64,
+    pub(crate) flags: u64,
     pub address: u64,
     pub offset: u64,
     pub size: u64,
-    pub link: u32,
-    pub entry_size: u64,
+    pub(crate) link: u32,
 }
 
 impl Elf {
@@ -109,6 +115,7 @@ impl Elf {
         self.loads().map(|segment| segment.address).min().unwrap_or(0)
     }
 
+    /// The segments that are mapped into a process.
     pub fn loads(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
     }
@@ -123,15 +130,9 @@ impl Section {
         self.flags & u64::from(elf::SHF_EXECINSTR) != 0
     }
 
-    /// Its bytes, decompressed.
-    pub fn data(&self, image: &Image) -> Option<Vec<u8>> {
-        let mut stream = match self.storage(image)? {
-            Storage::Plain(range) => return image.read(range.start, range.end - range.start),
-            Storage::Compressed(compressed) => compressed.open(image),
-        };
-        let mut bytes = Vec::new();
-        stream.read_to_end(&mut bytes).ok()?;
-        (stream.limit() == 0).then_some(bytes)
+    /// Whether it holds PLT stubs: `.plt`, its parts such as `.plt.sec` and `.plt.got`, or `.iplt`.
+    pub fn is_plt(&self) -> bool {
+        self.is_code() && (self.name.starts_with(b".plt") || self.name == b".iplt")
     }
 }
 
@@ -165,11 +166,11 @@ fn read_sections(image: &Image, header: &FileHeader64<LE>) -> Option<Vec<Section
         offset: section.sh_offset.get(LE),
         size: section.sh_size.get(LE),
         link: section.sh_link.get(LE),
-        entry_size: section.sh_entsize.get(LE),
     });
     Some(sections.collect())
 }
 
+/// The GNU build id among these ELF notes.
 pub fn build_id_in(notes: &[u8]) -> Option<Vec<u8>> {
     let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, notes).ok()?;
     while let Some(note) = notes.next().ok()? {

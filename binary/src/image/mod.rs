@@ -2,30 +2,23 @@
 
 mod cfi;
 mod contents;
-mod debug_file;
 mod dynamic;
 mod elf;
 mod go;
 mod snapshot;
 mod storage;
 
-use std::ffi::OsStr;
 use std::fmt;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use cfi::CallFrameInfo;
-pub use cfi::Row;
-pub use contents::Stamp;
-pub use contents::{Contents, open_regular};
-pub use debug_file::build_id_paths;
-pub use dynamic::{Dynamic, Relocation};
-pub use elf::build_id_in;
-pub use elf::{Elf, Section, Segment};
+pub use cfi::{CallFrameInfo, Row};
+pub use contents::{Contents, Stamp, open_regular};
+pub(crate) use dynamic::{Dynamic, Relocation};
+pub use elf::{Elf, Section, Segment, build_id_in};
 pub use go::{GoCall, GoFrame, GoRole, GoTable};
-pub use storage::{Compressed, Storage};
+pub(crate) use storage::Storage;
 
 /// The path of the library that the kernel maps into every process.
 pub const VDSO_NAME: &str = "[vdso]";
@@ -36,11 +29,21 @@ pub struct Image {
     contents: Contents,
     elf: OnceLock<Option<Elf>>,
     cfi: OnceLock<CallFrameInfo>,
-    debug_file: OnceLock<Option<Arc<Image>>>,
+    /// Set by the first search in `debug_files`.
+    pub(crate) debug_file: OnceLock<DebugFile>,
     go_table: OnceLock<Option<Box<GoTable>>>,
 }
 
+/// How the search for an image's debug file on this machine ended.
+pub(crate) enum DebugFile {
+    Found(Arc<Image>),
+    /// Only this file was found.
+    OfAnotherBuild(PathBuf),
+    Missing,
+}
+
 impl Image {
+    /// `path` is where the process that mapped the file saw it.
     pub fn new(path: PathBuf, contents: Contents) -> Self {
         Self {
             path,
@@ -57,8 +60,14 @@ impl Image {
         Ok(Self::new(path.to_owned(), Contents::open(path)?))
     }
 
+    /// An image that is in no file, such as the vDSO.
     pub fn from_bytes(path: impl Into<PathBuf>, bytes: Vec<u8>) -> Self {
         Self::new(path.into(), Contents::from_bytes(bytes))
+    }
+
+    /// Makes a copy of a file stand for the original at `path`.
+    pub(crate) fn with_path(self, path: PathBuf) -> Self {
+        Self { path, ..self }
     }
 
     /// As the process that mapped it saw it; the file there may since have changed.
@@ -66,14 +75,15 @@ impl Image {
         &self.path
     }
 
-    pub fn file_name(&self) -> &OsStr {
-        self.path.file_name().unwrap_or(OsStr::from_bytes(b"[unknown]"))
+    pub(crate) fn is_vdso(&self) -> bool {
+        self.path.as_os_str() == VDSO_NAME
     }
 
     pub fn contents(&self) -> &Contents {
         &self.contents
     }
 
+    /// In bytes.
     pub fn size(&self) -> u64 {
         self.contents.size()
     }
@@ -93,24 +103,18 @@ impl Image {
         self.elf.get_or_init(|| Elf::parse(self)).as_ref()
     }
 
+    pub(crate) fn has_section(&self, name: &str) -> bool {
+        self.elf().is_some_and(|elf| elf.section(name).is_some())
+    }
+
     /// The bytes of the named section, decompressed.
     pub fn section_data(&self, name: &str) -> Option<Vec<u8>> {
-        self.elf()?.section(name)?.data(self)
+        Storage::of(self.elf()?.section(name)?, self)?.read(self)
     }
 
     /// The file's `.eh_frame`.
     pub fn cfi(&self) -> &CallFrameInfo {
         self.cfi.get_or_init(|| CallFrameInfo::eh_frame(self))
-    }
-
-    /// The local file that holds this one's symbols and DWARF. The first call's answer is kept.
-    pub fn debug_file(&self, symbol_dirs: &[PathBuf]) -> Option<&Image> {
-        self.shared_debug_file(symbol_dirs).map(Arc::as_ref)
-    }
-
-    /// The same file, for a caller that keeps it.
-    pub fn shared_debug_file(&self, symbol_dirs: &[PathBuf]) -> Option<&Arc<Image>> {
-        self.debug_file.get_or_init(|| debug_file::find(self, symbol_dirs).map(Arc::new)).as_ref()
     }
 
     /// `None` unless Go 1.18 or later built this file.

@@ -14,40 +14,51 @@ use super::{Image, Section};
 const MAX_COMPRESSION_RATIO: u64 = 1000;
 const INPUT_BUFFER: u64 = 64 << 10;
 
-pub enum Storage {
+pub(crate) enum Storage {
     /// At these offsets of the file.
     Plain(Range<u64>),
     Compressed(Compressed),
 }
 
-pub struct Compressed {
+pub(crate) struct Compressed {
     is_zstd: bool,
     stored: Range<u64>,
     size: u64,
 }
 
-impl Section {
-    /// `None` if the bytes are not in the file, or are in an unknown format.
-    pub fn storage(&self, image: &Image) -> Option<Storage> {
-        let end = self.offset.checked_add(self.size).filter(|&end| end <= image.size())?;
-        let (format, header_size, size) = if self.kind == elf::SHT_NOBITS {
+impl Storage {
+    /// `None` if the section's bytes are not in the file, or are in an unknown format.
+    pub fn of(section: &Section, image: &Image) -> Option<Self> {
+        let end = section.offset.checked_add(section.size).filter(|&end| end <= image.size())?;
+        let (format, header_size, size) = if section.kind == elf::SHT_NOBITS {
             return None;
-        } else if self.flags & u64::from(elf::SHF_COMPRESSED) != 0 {
-            let bytes = image.read(self.offset, size_of::<CompressionHeader64<LE>>() as u64)?;
+        } else if section.flags & u64::from(elf::SHF_COMPRESSED) != 0 {
+            let bytes = image.read(section.offset, size_of::<CompressionHeader64<LE>>() as u64)?;
             let (header, _) = pod::from_bytes::<CompressionHeader64<LE>>(&bytes).ok()?;
             (header.ch_type.get(LE), bytes.len(), header.ch_size.get(LE))
-        } else if self.name.starts_with(b".zdebug_") {
-            let bytes = image.read(self.offset, 12)?;
+        } else if section.name.starts_with(b".zdebug_") {
+            let bytes = image.read(section.offset, 12)?;
             let size = u64::from_be_bytes(*bytes.strip_prefix(b"ZLIB")?.first_chunk()?);
             (elf::ELFCOMPRESS_ZLIB, bytes.len(), size)
         } else {
-            return Some(Storage::Plain(self.offset..end));
+            return Some(Self::Plain(section.offset..end));
         };
-        let stored_size = self.size.checked_sub(header_size as u64)?;
+        let stored_size = section.size.checked_sub(header_size as u64)?;
         let is_sound = matches!(format, elf::ELFCOMPRESS_ZLIB | elf::ELFCOMPRESS_ZSTD)
             && size <= stored_size.saturating_mul(MAX_COMPRESSION_RATIO);
         let is_zstd = format == elf::ELFCOMPRESS_ZSTD;
-        is_sound.then_some(Storage::Compressed(Compressed { is_zstd, stored: end - stored_size..end, size }))
+        is_sound.then_some(Self::Compressed(Compressed { is_zstd, stored: end - stored_size..end, size }))
+    }
+
+    /// All the section's bytes, decompressed.
+    pub fn read(self, image: &Image) -> Option<Vec<u8>> {
+        let mut stream = match self {
+            Self::Plain(range) => return image.read(range.start, range.end - range.start),
+            Self::Compressed(compressed) => compressed.open(image),
+        };
+        let mut bytes = Vec::new();
+        stream.read_to_end(&mut bytes).ok()?;
+        (stream.limit() == 0).then_some(bytes)
     }
 }
 

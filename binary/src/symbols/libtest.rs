@@ -4,14 +4,12 @@
 
 use std::sync::Arc;
 
-use crate::image::{Dynamic, Image, Relocation};
 use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
 use rustc_hash::FxHashMap;
 
 use super::table::SymbolTable;
+use crate::image::{Dynamic, Image, Relocation};
 
-/// Starts the name of a test's frame. The reporter finds tests by it.
-pub const TEST_PREFIX: &str = "[test] ";
 /// What all those shims are called.
 pub(super) const SHIM: &str = "core::ops::function::FnOnce::call_once";
 /// A description takes about 150 bytes.
@@ -43,7 +41,7 @@ impl TestTable {
         Self { pointers, by_target }
     }
 
-    /// The frame's name for the test whose shim starts at `shim`.
+    /// The path of the test whose shim starts at `shim`.
     pub fn test_at(&self, image: &Image, shim: u64) -> Option<Arc<str>> {
         let index = (*self.by_target.get(&shim)?)?;
         let lowest = self.pointers[index].address.saturating_sub(LARGEST_DESCRIPTION);
@@ -56,7 +54,7 @@ impl TestTable {
             earlier.take_while(is_data).filter_map(|pointer| string(image, pointer)).collect();
         let is_path = |text: &&String| text.chars().all(|c| c.is_alphanumeric() || "_:#".contains(c));
         let name = strings.iter().find(is_path)?;
-        strings.iter().any(|text| text.ends_with(".rs")).then(|| format!("{TEST_PREFIX}{name}").into())
+        strings.iter().any(|text| text.ends_with(".rs")).then(|| name.as_str().into())
     }
 }
 

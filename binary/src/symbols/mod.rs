@@ -1,8 +1,6 @@
 //! Names for addresses. Addresses are as the file states them.
 
 mod code;
-mod debug_files;
-mod debuginfod;
 mod demangle;
 mod dwarf;
 mod kernel;
@@ -10,6 +8,7 @@ mod libtest;
 mod machine_code;
 mod paged;
 mod plt;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -21,35 +20,41 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::image::{GoCall, Image};
 use rustc_hash::FxHashMap;
 
-use debug_files::DebugFiles;
+use crate::debug_files::DebugFiles;
+use crate::debug_files::debuginfod::Debuginfod;
+use crate::image::{GoCall, Image, Section};
 pub use demangle::text;
 use demangle::{demangle, is_mangled};
 use dwarf::DebugInfo;
-pub use kernel::KernelSymbols;
-pub use libtest::TEST_PREFIX;
+pub use kernel::{KernelSymbol, KernelSymbols};
 use libtest::TestTable;
-use plt::{Plt, is_plt};
+use plt::Plt;
+pub use source::NameSource;
 use table::SymbolTable;
 
 /// Where to look for debug files, besides the system's folders.
 #[derive(Debug, Clone, Default)]
 pub struct SymbolOptions {
+    /// The folders that the user named.
     pub symbol_dirs: Vec<PathBuf>,
     /// With none, the network is not used.
     pub debuginfod_urls: Vec<String>,
 }
 
+/// The functions at one address.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resolved {
     /// The start of the symbol or the unwind entry, or else the address itself.
     pub function_start: u64,
     /// The real function, then what is inlined into it. Empty if there is no name.
     pub calls: Vec<Call>,
+    /// The Rust test that is inlined there, where only libtest's table of tests tells.
+    pub rust_test: Option<Arc<str>>,
 }
 
+/// One function, and the place in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Call {
     pub name: Arc<str>,
@@ -69,6 +74,7 @@ pub struct Symbolizer {
     plt: OnceCell<Plt>,
     tests: OnceCell<TestTable>,
     debug_info: Option<DebugInfo>,
+    source: NameSource,
     warnings: Vec<String>,
 }
 
@@ -80,9 +86,13 @@ struct Symbol {
 }
 
 impl Symbolizer {
+    /// Finds the debug files and reads the symbol tables. DWARF is read as addresses need it.
     pub fn new(image: Arc<Image>, options: &SymbolOptions) -> Self {
         let mut warnings = Vec::new();
-        let files = DebugFiles::find(&image, options, &mut warnings);
+        let mut servers = Debuginfod::new(&options.debuginfod_urls, &mut warnings);
+        let files = DebugFiles::find(&image, &options.symbol_dirs, &mut servers);
+        let source = NameSource::of(&image, &files);
+        source.log(&image, &files);
         let table = SymbolTable::new(&image, files.symbols.as_ref());
         let debug_info = files
             .dwarf
@@ -96,6 +106,7 @@ impl Symbolizer {
             plt: OnceCell::new(),
             tests: OnceCell::new(),
             debug_info,
+            source,
             warnings,
         }
     }
@@ -107,7 +118,7 @@ impl Symbolizer {
         }
         let elf = self.image.elf();
         let has_sections = elf.is_some_and(|elf| !elf.sections.is_empty());
-        let is_in_plt = elf.and_then(|elf| elf.code_section_at(address)).is_some_and(is_plt);
+        let is_in_plt = elf.and_then(|elf| elf.code_section_at(address)).is_some_and(Section::is_plt);
         if (is_in_plt || !has_sections)
             && let Some((stub, name)) = self.plt().stub_at(address, &self.table)
         {
@@ -120,10 +131,7 @@ impl Symbolizer {
             .or_else(|| symbol.map(|symbol| self.without_debug_info(&symbol)))
             .unwrap_or_else(|| {
                 let function = self.image.cfi().function_at(address);
-                Resolved {
-                    function_start: function.map_or(address, |function| function.start),
-                    calls: Vec::new(),
-                }
+                Resolved::unnamed(function.map_or(address, |function| function.start))
             })
     }
 
@@ -141,6 +149,11 @@ impl Symbolizer {
         symbols
     }
 
+    /// Where the names come from, or why there are few.
+    pub fn source(&self) -> &NameSource {
+        &self.source
+    }
+
     /// What went wrong since the last call that the user can do something about.
     pub fn warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
@@ -151,15 +164,14 @@ impl Symbolizer {
         let (function_start, calls) = self.image.go_table()?.calls_at(&self.image, address)?;
         let call =
             |call: GoCall<'_>| Call { name: text(call.name), file: call.file.map(text), line: call.line };
-        Some(Resolved { function_start, calls: calls.into_iter().map(call).collect() })
+        Some(Resolved::new(function_start, calls.into_iter().map(call).collect()))
     }
 
     fn without_debug_info(&self, symbol: &Symbol) -> Resolved {
         let mut resolved = Resolved::named(symbol.addresses.start, symbol.name.clone());
         if &*symbol.name == libtest::SHIM {
             let tests = self.tests.get_or_init(|| TestTable::new(&self.image, &self.table));
-            let test = tests.test_at(&self.image, symbol.addresses.start);
-            resolved.calls.extend(test.map(|name| Call { name, file: None, line: None }));
+            resolved.rust_test = tests.test_at(&self.image, symbol.addresses.start);
         }
         resolved
     }
@@ -193,7 +205,16 @@ impl Symbolizer {
 }
 
 impl Resolved {
+    /// For code that nothing describes.
+    pub fn unnamed(function_start: u64) -> Self {
+        Self::new(function_start, Vec::new())
+    }
+
+    fn new(function_start: u64, calls: Vec<Call>) -> Self {
+        Self { function_start, calls, rust_test: None }
+    }
+
     fn named(function_start: u64, name: Arc<str>) -> Self {
-        Self { function_start, calls: vec![Call { name, file: None, line: None }] }
+        Self::new(function_start, vec![Call { name, file: None, line: None }])
     }
 }

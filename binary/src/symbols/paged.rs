@@ -48,7 +48,7 @@ impl Paged {
     }
 
     pub fn of_section(image: &Arc<Image>, section: &Section) -> Option<Self> {
-        match section.storage(image)? {
+        match Storage::of(section, image)? {
             Storage::Plain(range) => Self::of_range(image, range),
             Storage::Compressed(compressed) => {
                 let stream = compressed.open(image.clone());

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::image::{Dynamic, Image, Relocation, Section};
 use rustc_hash::FxHashMap;
 
 use super::demangle::demangle;
 use super::machine_code::{self, StubTarget};
 use super::paged::Paged;
 use super::table::SymbolTable;
+use crate::image::{Dynamic, Image, Relocation};
 
 /// The ABI's name for the code that all stubs share.
 const HEADER_NAME: &str = "_PROCEDURE_LINKAGE_TABLE_";
@@ -23,11 +23,6 @@ pub(super) struct Plt {
     by_slot: FxHashMap<u64, usize>,
     /// Sorted. A header has no relocation.
     stubs: Vec<(Range<u64>, Option<Relocation>)>,
-}
-
-pub(super) fn is_plt(section: &Section) -> bool {
-    section.is_code()
-        && matches!(&section.name[..], b".plt" | b".plt.sec" | b".plt.got" | b".plt.bnd" | b".iplt")
 }
 
 impl Plt {
@@ -44,7 +39,7 @@ impl Plt {
         }
         let by_slot = relocations.iter().map(|relocation| relocation.address).zip(0..).collect();
         let mut plt = Self { image: image.clone(), relocations, by_slot, stubs: Vec::new() };
-        for section in sections.iter().filter(|section| is_plt(section)).take(8) {
+        for section in sections.iter().filter(|section| section.is_plt()).take(8) {
             let mut stubs = plt.stubs_in(section.addresses()).unwrap_or_default();
             if let Some((first, _)) = stubs.first().filter(|(first, _)| first.start != section.address) {
                 stubs.push((section.address..first.start, None));

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::image::{Dynamic, Image};
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 
 use super::code::Code;
 use super::paged::Paged;
+use crate::image::{Dynamic, Image};
 
 const ENTRY_SIZE: usize = size_of::<Sym64<LE>>();
 const ENTRIES_PER_READ: usize = 2048;

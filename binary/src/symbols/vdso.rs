@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use crate::image::{Image, VDSO_NAME};
-
 use super::machine_code::jump_target;
 use super::table::SymbolTable;
+use crate::image::Image;
 
 /// Each unnamed function that exactly one symbol jumps to, with the start of that symbol.
 pub(super) fn bodies(image: &Image, symbols: &SymbolTable) -> Vec<(Range<u64>, u64)> {
-    if image.path().as_os_str() != VDSO_NAME {
+    if !image.is_vdso() {
         return Vec::new();
     }
     let body_of = |entry: Range<u64>| {

@@ -1,7 +1,8 @@
 //! Gives each of the recorder's frames its functions: one, and those inlined into it.
 
 mod jit;
-mod workers;
+mod pool;
+mod worker;
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -9,14 +10,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use forkprof_binary::image::Image;
+use forkprof_binary::symbols::{Call, KernelSymbol, Resolved, SymbolOptions, text};
+use forkprof_profile::interned::Interned;
+use forkprof_profile::model::{Category, Frame, FrameIndex, Function, Library, LibraryIndex, labels};
 use forkprof_recorder::event::{FrameId, ImageId, ImageInfo, Place, SourceLine};
 use rustc_hash::FxHashMap;
 
 use super::stacks::{Label, RawFrame};
-use forkprof_binary::symbols::{Resolved, SymbolOptions, text};
-use forkprof_profile::interned::Interned;
-use forkprof_profile::model::{Category, Frame, FrameIndex, Function, Library, LibraryIndex, labels};
-use workers::{Answer, Workers};
+use pool::Pool;
+use worker::{Request, Response};
 
 const KERNEL_LIBRARY: &str = "vmlinux";
 const LISTED_FILES: usize = 3;
@@ -25,8 +27,8 @@ pub struct Names {
     pub libraries: Interned<Library>,
     pub functions: Interned<Function>,
     pub frames: Interned<Frame>,
-    /// By site: where its frames stand in `calls`, outermost first.
-    sites: Vec<Range<u32>>,
+    /// By raw frame: where its frames stand in `calls`, outermost first.
+    raw_frames: Vec<Range<u32>>,
     calls: Vec<FrameIndex>,
     /// The generated code that has had more than one name, each with the time from which it holds.
     histories: FxHashMap<RawFrame, Vec<(u64, FrameIndex)>>,
@@ -35,7 +37,7 @@ pub struct Names {
     images: Vec<ImageEntry>,
     kernel_is_ours: bool,
     missing: Interned<LibraryIndex>,
-    workers: Workers,
+    pool: Pool,
     warnings: Vec<String>,
 }
 
@@ -57,19 +59,19 @@ impl Names {
             libraries: Interned::default(),
             functions: Interned::default(),
             frames: Interned::default(),
-            sites: Vec::new(),
+            raw_frames: Vec::new(),
             calls: Vec::new(),
             histories: FxHashMap::default(),
             named_since: FxHashMap::default(),
             images: Vec::new(),
             kernel_is_ours: false,
             missing: Interned::default(),
-            workers: Workers::new(options),
+            pool: Pool::new(options),
             warnings: Vec::new(),
         };
         for (name, category) in Label::ALL.map(Label::describe) {
             let frame = names.plain_frame(name.into(), None, category, None);
-            names.sites.push(names.calls.len() as u32..names.calls.len() as u32 + 1);
+            names.raw_frames.push(names.calls.len() as u32..names.calls.len() as u32 + 1);
             names.calls.push(frame);
         }
         names
@@ -83,6 +85,12 @@ impl Names {
         let name =
             std::path::Path::new(OsStr::from_bytes(&path)).file_name().map_or(&path[..], OsStr::as_bytes);
         let library = Library { name: text(name).to_string(), path: text(&path).to_string(), build_id };
+        if image.is_none() {
+            log::info!(
+                "{:?}: unnamed, as the file that ran is gone, has changed or cannot be read",
+                library.path
+            );
+        }
         self.images.push(ImageEntry { library: self.libraries.index(library), base_address, image });
     }
 
@@ -92,62 +100,73 @@ impl Names {
 
     pub fn retire(&mut self, id: ImageId) {
         if self.images.get_mut(id.0 as usize).and_then(|entry| entry.image.take()).is_some() {
-            self.workers.retire(id);
+            self.pool.request(Request::Retire(id));
         }
     }
 
     pub fn add_frame(&mut self, place: Place) {
-        let site = RawFrame(self.sites.len() as u32);
+        let raw = RawFrame(self.raw_frames.len() as u32);
         let label = match place {
             Place::Generated => Label::Generated,
             Place::Truncated => Label::Truncated,
             _ => Label::Unknown,
         };
-        self.sites.push(self.sites[label as usize].clone());
+        self.raw_frames.push(self.raw_frames[label as usize].clone());
         match place {
             Place::Native { image: id, address } => match self.images.get(id.0 as usize) {
-                Some(ImageEntry { image: Some(image), .. }) => self.workers.ask(site, id, image, address),
+                Some(ImageEntry { image: Some(image), .. }) => {
+                    self.pool.request(Request::Native { raw, id, image: image.clone(), address });
+                }
                 Some(entry) => {
                     self.missing.index(entry.library);
-                    self.name_native(site, id, Resolved { function_start: address, calls: Vec::new() });
+                    self.name_native(raw, id, Resolved::unnamed(address));
                 }
                 None => {}
             },
-            Place::Kernel { address } if self.kernel_is_ours => self.workers.ask_kernel(site, address),
-            Place::Kernel { .. } => self.name_kernel(site, None),
+            Place::Kernel { address } if self.kernel_is_ours => {
+                self.pool.request(Request::Kernel { raw, address })
+            }
+            Place::Kernel { .. } => self.name_kernel(raw, None),
             _ => {}
         }
     }
 
     pub fn name_generated(&mut self, frame: FrameId, since: u64, name: &str, source: Option<SourceLine>) {
-        let site = RawFrame::from(frame);
-        let Some(earlier) = self.sites.get(site.0 as usize).map(|calls| self.calls[calls.start as usize])
+        let raw = RawFrame::from(frame);
+        let Some(earlier) = self.raw_frames.get(raw.0 as usize).map(|calls| self.calls[calls.start as usize])
         else {
             return;
         };
         let frame = self.generated_frame(name, source);
-        let first_since = *self.named_since.entry(site).or_insert(since);
-        if let Some(history) = self.histories.get_mut(&site) {
+        let first_since = *self.named_since.entry(raw).or_insert(since);
+        if let Some(history) = self.histories.get_mut(&raw) {
             history.retain(|&(from, _)| from != since);
             history.insert(history.partition_point(|&(from, _)| from < since), (since, frame));
         } else if first_since == since {
-            self.define(site, &[frame]);
+            self.define(raw, &[frame]);
         } else if frame != earlier {
             let mut history = vec![(first_since, earlier), (since, frame)];
             history.sort_unstable();
-            self.histories.insert(site, history);
+            self.histories.insert(raw, history);
         }
     }
 
     /// Sends off the new addresses, and takes the names that are ready.
     pub fn exchange(&mut self) {
-        self.workers.exchange().into_iter().for_each(|answer| self.take(answer));
+        for response in self.pool.exchange() {
+            self.take(response);
+        }
     }
 
     /// Waits for the last names, and tells what the user should know of them.
     pub fn finish(&mut self) -> Vec<String> {
-        self.workers.finish().into_iter().for_each(|answer| self.take(answer));
+        for response in self.pool.finish() {
+            self.take(response);
+        }
         self.give_files_to_lineless_frames();
+        if !self.kernel_is_ours && self.libraries.items.iter().any(|library| library.path == KERNEL_LIBRARY) {
+            log::info!("the kernel's functions are unnamed, as the recorded kernel is not the running one");
+        }
         let missing = &self.missing.items;
         if !missing.is_empty() {
             let paths = missing
@@ -184,29 +203,33 @@ impl Names {
         }
     }
 
-    pub fn changes_over_time(&self, site: RawFrame) -> bool {
-        !self.histories.is_empty() && self.histories.contains_key(&site)
+    pub fn changes_over_time(&self, raw: RawFrame) -> bool {
+        !self.histories.is_empty() && self.histories.contains_key(&raw)
     }
 
     /// Outermost first, and never empty.
-    pub fn frames_at(&self, site: RawFrame, time_ns: u64) -> &[FrameIndex] {
-        if let Some(history) = self.histories.get(&site) {
+    pub fn frames_at(&self, raw: RawFrame, time_ns: u64) -> &[FrameIndex] {
+        if let Some(history) = self.histories.get(&raw) {
             let begun = history.partition_point(|&(since, _)| since <= time_ns);
             return std::slice::from_ref(&history[begun.saturating_sub(1)].1);
         }
-        let calls = self.sites.get(site.0 as usize).unwrap_or(&self.sites[Label::Unknown as usize]);
+        let calls = self.raw_frames.get(raw.0 as usize).unwrap_or(&self.raw_frames[Label::Unknown as usize]);
         &self.calls[calls.start as usize..calls.end as usize]
     }
 
-    fn take(&mut self, answer: Answer) {
-        match answer {
-            Answer::Native(site, image, resolved) => self.name_native(site, image, resolved),
-            Answer::Kernel(site, symbol) => self.name_kernel(site, symbol),
-            Answer::Warning(warning) => self.warnings.push(warning),
+    fn take(&mut self, response: Response) {
+        match response {
+            Response::Native { raw, id, resolved } => self.name_native(raw, id, resolved),
+            Response::Kernel { raw, symbol } => self.name_kernel(raw, symbol),
+            Response::Warning(warning) => self.warnings.push(warning),
         }
     }
 
-    fn name_native(&mut self, site: RawFrame, image: ImageId, Resolved { function_start, calls }: Resolved) {
+    fn name_native(&mut self, raw: RawFrame, image: ImageId, resolved: Resolved) {
+        let Resolved { function_start, mut calls, rust_test } = resolved;
+        if let Some(test) = rust_test {
+            calls.push(Call { name: format!("{}{test}", labels::RUST_TEST).into(), file: None, line: None });
+        }
         let ImageEntry { library, base_address, .. } = self.images[image.0 as usize];
         let offset = function_start.wrapping_sub(base_address);
         let address = u32::try_from(offset).ok();
@@ -227,15 +250,16 @@ impl Names {
             let name = format!("{}+{offset:#x}", self.libraries.items[library as usize].name);
             frames.push(self.plain_frame(name.into(), Some(library), Category::User, address));
         }
-        self.define(site, &frames);
+        self.define(raw, &frames);
     }
 
     /// No kernel address goes into a profile, since it would give away the kernel's layout.
-    fn name_kernel(&mut self, site: RawFrame, symbol: Option<(Arc<str>, Option<Arc<str>>)>) {
-        let (name, module) = symbol.unwrap_or_else(|| (labels::UNKNOWN.into(), None));
+    fn name_kernel(&mut self, raw: RawFrame, symbol: Option<KernelSymbol>) {
+        let KernelSymbol { name, module } =
+            symbol.unwrap_or_else(|| KernelSymbol { name: labels::UNKNOWN.into(), module: None });
         let library = self.fileless_library(module.as_deref().unwrap_or(KERNEL_LIBRARY));
         let frame = self.plain_frame(name, Some(library), Category::Kernel, None);
-        self.define(site, &[frame]);
+        self.define(raw, &[frame]);
     }
 
     fn generated_frame(&mut self, name: &str, source: Option<SourceLine>) -> FrameIndex {
@@ -268,17 +292,16 @@ impl Names {
         self.frames.index(Frame { function, category, address, line: None, inline_depth: 0 })
     }
 
-    fn define(&mut self, site: RawFrame, frames: &[FrameIndex]) {
+    fn define(&mut self, raw: RawFrame, frames: &[FrameIndex]) {
         let start = self.calls.len() as u32;
         self.calls.extend(frames);
-        self.sites[site.0 as usize] = start..self.calls.len() as u32;
+        self.raw_frames[raw.0 as usize] = start..self.calls.len() as u32;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use forkprof_binary::symbols::Call;
 
     #[test]
     fn code_with_no_line_joins_its_function_unless_there_are_two() {
@@ -287,16 +310,16 @@ mod tests {
         names.images.push(ImageEntry { library, base_address: 0, image: None });
         let places =
             [("one", None), ("one", Some("a.c")), ("two", None), ("two", Some("a.c")), ("two", Some("b.c"))];
-        let sites = places.map(|(name, file)| {
-            let site = RawFrame(names.sites.len() as u32);
+        let raw_frames = places.map(|(name, file)| {
+            let raw = RawFrame(names.raw_frames.len() as u32);
             let call = Call { name: name.into(), file: file.map(Into::into), line: file.map(|_| 1) };
             names.add_frame(Place::Unknown);
-            names.name_native(site, ImageId(0), Resolved { function_start: 0, calls: vec![call] });
-            site
+            names.name_native(raw, ImageId(0), Resolved { calls: vec![call], ..Resolved::unnamed(0) });
+            raw
         });
         names.finish();
         let [one, same, two, first, second] =
-            sites.map(|site| names.frames.items[names.frames_at(site, 0)[0] as usize].function);
+            raw_frames.map(|raw| names.frames.items[names.frames_at(raw, 0)[0] as usize].function);
         assert!(one == same && two != first && two != second);
     }
 }

@@ -51,8 +51,8 @@ impl Jitdump {
             match self.flags {
                 None => self.flags = Cursor::at(record, 32).u64(),
                 Some(flags) => {
-                    if let Some((time, announcement)) = self.record(record) {
-                        found((flags & ARCH_TIMESTAMPS == 0).then_some(time), announcement);
+                    if let Some((time, entry)) = self.record(record) {
+                        found((flags & ARCH_TIMESTAMPS == 0).then_some(time), entry);
                     }
                 }
             }
@@ -70,6 +70,9 @@ impl Jitdump {
             Some(_) => (second as usize, RECORD_HEADER_SIZE),
         };
         self.is_damaged = !(least..=MAX_RECORD_SIZE).contains(&size);
+        if self.is_damaged {
+            log::info!("a jitdump is damaged, so the functions after that point are unnamed");
+        }
         (!self.is_damaged).then_some(size)
     }
 
@@ -172,8 +175,8 @@ mod tests {
     fn read(pieces: &[&[u8]]) -> Vec<String> {
         let (mut parser, mut seen) = (Jitdump::default(), Vec::new());
         for piece in pieces {
-            parser.feed(piece, &mut |time, announcement| {
-                seen.push(match announcement {
+            parser.feed(piece, &mut |time, entry| {
+                seen.push(match entry {
                     Announcement::Code { start, code } => {
                         let source = code.source_at(3).unwrap();
                         format!("{time:?} {start:x} {} {}:{}", code.name, source.file, source.line)

@@ -1,4 +1,4 @@
-//! The files in which a process describes itself: perf maps, jitdumps and marker files.
+//! JIT files, in which a process describes itself: perf maps, jitdumps and marker files.
 //!
 //! Each parser takes its file piece by piece, as it grows.
 
@@ -92,12 +92,16 @@ impl Parser {
             Self::Jitdump(dump) => dump.feed(bytes, found),
             Self::PerfMap(lines) => {
                 lines.feed(bytes, |line| {
-                    perf_map::parse(line).into_iter().for_each(|entry| found(None, entry))
+                    if let Some(entry) = perf_map::parse(line) {
+                        found(None, entry);
+                    }
                 });
             }
             Self::MarkerFile(lines) => {
                 lines.feed(bytes, |line| {
-                    marker_file::parse(line).into_iter().for_each(|span| found(None, span))
+                    if let Some(region) = marker_file::parse(line) {
+                        found(None, region);
+                    }
                 });
             }
         }

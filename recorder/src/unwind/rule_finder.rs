@@ -13,6 +13,7 @@ use super::rule::{CfiSource, FrameInfo, UnwindRule};
 use super::tables::{RuleCaches, Table};
 use crate::arch::{self, CallSite, Doubt, FrameShape};
 use crate::event::FrameId;
+use forkprof_binary::debug_files::local_debug_file;
 use forkprof_binary::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image};
 
 /// How much code is read on each side of an address.
@@ -56,7 +57,8 @@ impl RuleFinder {
             return Some((self.image.cfi(), self.eh_frame.get_or_init(|| Table::new(self.image.cfi()))));
         }
         let load = || {
-            let in_debug_file = || self.image.debug_file(&self.symbol_dirs)?.section_data(".debug_frame");
+            let in_debug_file =
+                || local_debug_file(&self.image, &self.symbol_dirs)?.section_data(".debug_frame");
             let info = CallFrameInfo::indexed(
                 self.image.section_data(".debug_frame").or_else(in_debug_file)?,
                 0,
@@ -127,10 +129,7 @@ impl RuleFinder {
 
     /// Whether a call to `address` may continue anywhere.
     pub(super) fn is_stub(&self, address: u64) -> bool {
-        self.image
-            .elf()
-            .and_then(|elf| elf.code_section_at(address))
-            .is_some_and(|section| is_plt(&section.name))
+        self.image.elf().and_then(|elf| elf.code_section_at(address)).is_some_and(|section| section.is_plt())
     }
 
     fn rule_without_cfi(
@@ -142,7 +141,7 @@ impl RuleFinder {
     ) -> UnwindRule {
         let address = pc.wrapping_sub(is_return.into());
         let at_entry = UnwindRule::Inferred { frame: arch::AT_ENTRY, entry: None };
-        if let Some(section) = elf.code_section_at(address).filter(|section| is_plt(&section.name)) {
+        if let Some(section) = elf.code_section_at(address).filter(|section| section.is_plt()) {
             let frame = arch::plt_frame(address - section.address, section.name == b".plt", before);
             return UnwindRule::Inferred { frame, entry: None };
         }
@@ -287,8 +286,4 @@ fn go_frame_info(GoFrame { sp_delta, role }: GoFrame, is_return: bool, info: Fra
     let is_planted = matches!(role, GoRole::Root | GoRole::Placeholder);
     let reached_by = if is_planted { CallSite::Indirect } else { info.reached_by };
     FrameInfo { rule, reached_by, keeps_frame_pointer: sp_delta > 0, ..info }
-}
-
-fn is_plt(section_name: &[u8]) -> bool {
-    section_name.starts_with(b".plt") || section_name == b".iplt"
 }

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::image::Image;
 use gimli::{Abbreviations, AttributeValue, DebugInfoOffset, Reader, SectionId, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
+use crate::image::Image;
 use crate::symbols::demangle::{demangle, is_mangled};
 use crate::symbols::paged::Paged;
 

@@ -1,7 +1,10 @@
 //! Files, lines and inlined calls from DWARF.
 //!
-//! Only the units that hold a sampled address are read. The `addr2line` crate parses the start of every
-//! unit first, which for libc's debug file alone would cost more than the rest of a short recording.
+//! `gimli` does the parsing, and this module the lookup, which the `addr2line` crate also offers. We have our
+//! own for two reasons. That crate parses the start of every unit first, and so inflates all of a compressed
+//! debug file, where we read only as far as the units that hold a sampled address. And it does not know the
+//! symbol table, by which we reject the entries of functions that the linker discarded or folded into others.
+//! `tests/addr2line.rs` checks that the answers are otherwise the same as those of the `addr2line` program.
 
 mod file;
 mod index;
@@ -14,11 +17,11 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::image::Image;
 use rustc_hash::FxHashMap;
 
 use super::code::Code;
 use super::{Call, Resolved, Symbol};
+use crate::image::Image;
 use file::{DwarfFile, Reference};
 use index::UnitIndex;
 use lines::{Lines, Position};
@@ -76,7 +79,7 @@ impl DebugInfo {
         }
         let name = symbol.map(|symbol| &symbol.name).or(first.name.as_ref())?.clone();
         let calls = self.unit(first.unit)?.calls_at(address, first.entry, name);
-        Some(Resolved { function_start: first.start, calls })
+        Some(Resolved::new(first.start, calls))
     }
 
     /// Just one, if it has the symbol's name.
@@ -107,7 +110,7 @@ impl DebugInfo {
             Some(unit.call(symbol.name.clone(), Some(position)))
         });
         let call = calls.next().filter(|first| calls.all(|other| other == *first))?;
-        Some(Resolved { function_start: symbol.addresses.start, calls: vec![call] })
+        Some(Resolved::new(symbol.addresses.start, vec![call]))
     }
 
     fn unit(&mut self, offset: usize) -> Option<&mut CodeUnit> {

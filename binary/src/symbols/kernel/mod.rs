@@ -5,9 +5,9 @@ mod table;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::sync::Arc;
 
 use cache::Cache;
+pub use table::KernelSymbol;
 use table::{CORE, Entry, Table};
 
 /// The kernel formats the list as it is read, which is slow, so it is read only as far as needed.
@@ -31,9 +31,15 @@ impl KernelSymbols {
         let mut symbols =
             Self { list, listed: Table::default(), has_passed_core: false, cached: Table::default() };
         symbols.read_until(|symbols| !symbols.listed.entries.is_empty());
+        if symbols.listed.entries.is_empty() {
+            log::info!("the kernel's functions are unnamed, as /proc/kallsyms shows this user no addresses");
+        }
         if let (Some(cache), Some(first)) = (cache, symbols.listed.entries.first()) {
             match cache.load(first.address) {
-                Some(cached) => symbols.cached = cached,
+                Some(cached) => {
+                    log::debug!("the kernel's symbols come from the cache {:?}", cache.path);
+                    symbols.cached = cached;
+                }
                 None => {
                     symbols.read_until(|symbols| symbols.has_passed_core);
                     if symbols.has_passed_core && symbols.listed.modules.is_empty() {
@@ -45,8 +51,8 @@ impl KernelSymbols {
         symbols
     }
 
-    /// The function's name and its module. `None` also if the kernel hides its addresses.
-    pub fn resolve(&mut self, address: u64) -> Option<(Arc<str>, Option<Arc<str>>)> {
+    /// `None` also if the kernel hides its addresses.
+    pub fn resolve(&mut self, address: u64) -> Option<KernelSymbol> {
         if self.cached.encloses(address) {
             return self.cached.find(address);
         }
@@ -118,6 +124,10 @@ ffffffffc0002000 t ext4_read\t[ext4]
 ffffffffc0000000 t tun_poll\t[tun]
 ";
 
+    fn symbol(name: &str, module: Option<&str>) -> Option<KernelSymbol> {
+        Some(KernelSymbol { name: name.into(), module: module.map(Into::into) })
+    }
+
     fn symbols(list: &'static str) -> KernelSymbols {
         KernelSymbols::from_list(Some(Box::new(list.as_bytes())), None)
     }
@@ -125,17 +135,17 @@ ffffffffc0000000 t tun_poll\t[tun]
     #[test]
     fn the_list_is_read_only_as_far_as_needed() {
         let mut symbols = symbols(LIST);
-        assert_eq!(symbols.resolve(0xffffffff81000010), Some(("startup_64".into(), None)));
+        assert_eq!(symbols.resolve(0xffffffff81000010), symbol("startup_64", None));
         assert!(!symbols.listed.names.contains("last"));
-        assert_eq!(symbols.resolve(0xffffffff81000100), Some(("schedule".into(), None)));
+        assert_eq!(symbols.resolve(0xffffffff81000100), symbol("schedule", None));
     }
 
     #[test]
     fn modules_are_named_in_any_order() {
         let mut symbols = symbols(LIST);
-        assert_eq!(symbols.resolve(0xffffffffc0002010), Some(("ext4_read".into(), Some("ext4".into()))));
-        assert_eq!(symbols.resolve(0xffffffffc0000010), Some(("tun_poll".into(), Some("tun".into()))));
-        assert_eq!(symbols.resolve(0xffffffff810002ff), Some(("last".into(), None)));
+        assert_eq!(symbols.resolve(0xffffffffc0002010), symbol("ext4_read", Some("ext4")));
+        assert_eq!(symbols.resolve(0xffffffffc0000010), symbol("tun_poll", Some("tun")));
+        assert_eq!(symbols.resolve(0xffffffff810002ff), symbol("last", None));
     }
 
     #[test]
@@ -157,9 +167,9 @@ ffffffffc0000000 t tun_poll\t[tun]
         };
         let (first, mut second) = (open("one"), open("one"));
         assert_eq!(second.cached, first.listed);
-        assert_eq!(second.resolve(0xffffffff81000200), Some(("last".into(), None)));
+        assert_eq!(second.resolve(0xffffffff81000200), symbol("last", None));
         assert_eq!(second.listed.entries.len(), 1);
-        assert_eq!(second.resolve(0xffffffffc0000010), Some(("tun_poll".into(), Some("tun".into()))));
+        assert_eq!(second.resolve(0xffffffffc0000010), symbol("tun_poll", Some("tun")));
         assert!(open("two").cached.entries.is_empty());
         let whole = std::fs::read(&path).unwrap();
         for length in 0..whole.len() {

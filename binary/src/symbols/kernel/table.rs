@@ -7,6 +7,14 @@ const MAX_FUNCTION_SIZE: u64 = 128 << 10;
 const PAGE_SIZE: u64 = 4096;
 pub const CORE: u16 = u16::MAX;
 
+/// A function of the kernel.
+#[derive(Debug, PartialEq)]
+pub struct KernelSymbol {
+    pub name: Arc<str>,
+    /// `None` outside loadable modules.
+    pub module: Option<Arc<str>>,
+}
+
 #[derive(Default, Debug, PartialEq)]
 pub struct Table {
     pub entries: Vec<Entry>,
@@ -30,8 +38,7 @@ impl Table {
         matches!(&self.entries[..], [first, .., last] if self.modules.is_empty() && (first.address..last.address).contains(&address))
     }
 
-    /// The function's name and its module.
-    pub fn find(&self, address: u64) -> Option<(Arc<str>, Option<Arc<str>>)> {
+    pub fn find(&self, address: u64) -> Option<KernelSymbol> {
         let after = self.entries.partition_point(|entry| entry.address <= address);
         let start = self.entries[..after].last()?.address;
         let aliases = self.entries[..after].iter().rev().take_while(|entry| entry.address == start);
@@ -44,7 +51,7 @@ impl Table {
         let is_last_of_module = self.entries.get(after).is_none_or(|next| next.module != entry.module);
         let reach = if is_last_of_module { PAGE_SIZE - start % PAGE_SIZE } else { MAX_FUNCTION_SIZE };
         let module = self.modules.get(usize::from(entry.module)).cloned();
-        (address.wrapping_sub(start) < reach).then(|| (name.into(), module))
+        (address.wrapping_sub(start) < reach).then(|| KernelSymbol { name: name.into(), module })
     }
 
     fn name(&self, entry: &Entry) -> Option<&str> {

@@ -1,10 +1,9 @@
-//! A benchmark: `BINARY=FILE ADDRESSES=N cargo test --release -p forkprof-converter naming_cost -- --ignored --nocapture`
+//! A benchmark: `BINARY=FILE ADDRESSES=N cargo test --release -p forkprof-binary naming_cost -- --ignored --nocapture`
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::image::Image;
-
 use crate::symbols::{SymbolOptions, Symbolizer};
 
 /// Names addresses spread evenly over `.text`. That reaches more of the file than a profile does.

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::image::Image;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::TestRunner;
 
 use super::lab::Lab;
 use super::{go, seeded};
+use crate::image::Image;
 use crate::symbols::{SymbolOptions, Symbolizer};
 
 /// The headers, and the start of each section, so that small sections are hit as often as large ones.

@@ -5,11 +5,11 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::image::Image;
-
 use super::lab::{INLINED, Lab, assert_finds};
-use crate::symbols::debuginfod::{Debuginfod, agent};
-use crate::symbols::{SymbolOptions, Symbolizer};
+use crate::debug_files::debuginfod::{Debuginfod, agent};
+use crate::debug_files::is_same_build;
+use crate::image::Image;
+use crate::symbols::{NameSource, SymbolOptions, Symbolizer};
 
 const BUILD_ID: &str = "-Wl,--build-id=0xabcdef0123456789";
 const NO_BUILD_ID: &str = "-Wl,--build-id=none";
@@ -57,6 +57,7 @@ fn the_debug_file_of_another_build_is_never_used() {
             gcc -g {ours} {theirs} main.c -o linked; cp linked symbols/app"
         ));
         assert_finds(with_symbol_dir(&lab), lab.symbol("full", "host"), "", theirs);
+        assert!(matches!(with_symbol_dir(&lab).source(), NameSource::WrongDebugFile(_)), "{theirs}");
     }
 }
 
@@ -97,7 +98,7 @@ fn reply(status: &str, body: &[u8]) -> Option<Vec<u8>> {
 fn fetch(lab: &Lab, urls: &[String], timeout: Duration) -> (Option<Image>, Vec<String>) {
     let image = lab.image("app");
     let elf = image.elf().unwrap();
-    let is_ours = |file: &Image| file.elf().is_some_and(|theirs| elf.is_same_build(theirs));
+    let is_ours = |file: &Image| file.elf().is_some_and(|theirs| is_same_build(elf, theirs));
     let mut warnings = Vec::new();
     let mut servers = Debuginfod::new(urls, &mut warnings);
     (servers.fetch_into(&lab.path("symbols"), &agent(timeout), &elf.build_id, is_ours), warnings)

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::image::GoRole;
-
 use super::lab::{Lab, assert_finds};
+use crate::image::GoRole;
 
 const PROGRAM: &str = "\
 package main

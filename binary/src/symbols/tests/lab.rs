@@ -8,7 +8,6 @@ use std::process::Command;
 use std::sync::Arc;
 
 use crate::image::Image;
-
 use crate::symbols::{Call, SymbolOptions, Symbolizer};
 
 /// `host` inlines `middle`, which inlines `leaf` from a header.

@@ -1,5 +1,6 @@
 //! Naming, tried on binaries that real compilers and linkers build.
 
+mod addr2line;
 mod cost;
 mod damage;
 mod debug_files;

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::image::Image;
-
 use super::lab::{Lab, assert_finds};
+use crate::image::Image;
 use crate::symbols::{SymbolOptions, Symbolizer};
 
 /// Taking the address of `second` moves its stub to `.plt.got`, and `third` is chosen at load time.

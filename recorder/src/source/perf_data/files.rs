@@ -1,8 +1,10 @@
 //! Finds the file behind a recorded mapping, and makes sure that it is the one that ran.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use forkprof_binary::debug_files::BuildSearch;
+use forkprof_binary::image::{Contents, Image, Stamp};
 use rustc_hash::FxHashMap;
 
 use super::facts::{BuildId, Facts};
@@ -11,7 +13,6 @@ use crate::kernel::time::MILLISECOND;
 use crate::kernel::vdso;
 use crate::record::MappedFile;
 use crate::source::mapped_file::open_mapped;
-use forkprof_binary::image::{Contents, Image, Stamp};
 
 /// The times of two files can seem out of order by a scheduler tick.
 const FILE_CLOCK_LAG: u64 = 10 * MILLISECOND;
@@ -31,8 +32,7 @@ struct Known {
 }
 
 pub(super) struct Files {
-    build_id_cache: Option<PathBuf>,
-    symbol_dirs: Vec<PathBuf>,
+    by_build_id: BuildSearch,
     /// When the recording had ended.
     pub written_unix: Option<u64>,
     known: FxHashMap<Key, Known>,
@@ -43,8 +43,10 @@ impl Files {
     pub fn new(options: &super::Options) -> Self {
         let written = options.written.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
         Self {
-            build_id_cache: options.build_id_cache.clone(),
-            symbol_dirs: options.content.symbol_dirs.clone(),
+            by_build_id: BuildSearch {
+                perf_cache: options.build_id_cache.clone(),
+                symbol_dirs: options.content.symbol_dirs.clone(),
+            },
             written_unix: written.map(|since| since.as_nanos() as u64),
             known: FxHashMap::default(),
             unnamed: FxHashMap::default(),
@@ -73,6 +75,10 @@ impl Files {
             if time == 0 { self.written_unix } else { facts.latest_unix(time, self.written_unix) };
         match known.modified_unix.zip(mapped_by) {
             Some((modified, mapped)) if modified > mapped.saturating_add(FILE_CLOCK_LAG) => {
+                let path = request.plain_path();
+                if !self.unnamed.contains_key(path) {
+                    log::info!("{path:?}: ignored where it was mapped before its last change");
+                }
                 Some(self.unnamed(request))
             }
             _ => known.file.clone(),
@@ -108,21 +114,11 @@ impl Files {
             }
             return Some(Image::new(path.into(), open_inode(request)?));
         };
-        let open = |place: PathBuf| Some(Image::new(path.into(), open_plain(&place)?));
-        let at_its_place = if request.is_vdso() { vdso::image() } else { open(path.into()) };
-        let given = self.symbol_dirs.iter().filter_map(|folder| Some(folder.join(path.file_name()?)));
-        let copies = self.cached(&id).into_iter().chain(given).filter_map(open);
-        let is_it = |image: &Image| image.elf().is_some_and(|elf| id.matches(&elf.build_id));
-        at_its_place.into_iter().chain(copies).find(is_it)
-    }
-
-    fn cached(&self, id: &BuildId) -> Vec<PathBuf> {
-        let hex: String = id.0.iter().map(|byte| format!("{byte:02x}")).collect();
-        let (Some(cache), Some((head, tail))) = (&self.build_id_cache, hex.split_at_checked(2)) else {
-            return Vec::new();
-        };
-        let entry = cache.join(".build-id").join(head).join(tail);
-        vec![entry.join("elf"), entry.join("vdso"), entry]
+        let is_wanted = |found: &[u8]| id.matches(found);
+        let own_vdso = request.is_vdso().then(vdso::image).flatten();
+        own_vdso
+            .filter(|vdso| vdso.elf().is_some_and(|elf| is_wanted(&elf.build_id)))
+            .or_else(|| self.by_build_id.find(path, &id.0, is_wanted))
     }
 
     fn unnamed(&mut self, request: &MapRequest<'_>) -> Arc<MappedFile> {
@@ -138,17 +134,16 @@ fn build_id(request: &MapRequest<'_>, facts: &Facts) -> Option<BuildId> {
     }
 }
 
-/// The paths come from the input, and merely to open a device can set it off.
-fn open_plain(path: &Path) -> Option<Contents> {
-    path.is_file().then(|| Contents::open(path).ok())?
-}
-
 /// The file at the mapping's path, unless the record shows that it is another.
 pub(super) fn open_inode(request: &MapRequest<'_>) -> Option<Contents> {
-    let path = request.plain_path();
+    // The paths come from the input, and merely to open a device can set it off.
+    let path = Some(request.plain_path()).filter(|path| path.is_file())?;
     if request.inode == 0 {
-        return open_plain(path);
+        return Contents::open(path).ok();
     }
-    let (file, metadata) = path.is_file().then(|| open_mapped(path, request))??;
+    let Some((file, metadata)) = open_mapped(path, request) else {
+        log::info!("{path:?}: ignored, as it cannot be read or has another inode than the recorded one");
+        return None;
+    };
     Some(Contents::from_file(file, Stamp::of(&metadata), path))
 }

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as sys;
 use super::counters::{Counter, Counters};
 use super::facts::Facts;
 use super::files::{self, Files};
-use super::jit::{self, Follower};
+use super::jit::{self, JitFileReader};
 use super::kernel::Kernel;
 use super::stream::Entry;
 use super::{Options, PerfDataError, weight};
@@ -164,14 +164,14 @@ impl Intake {
             if let Some(file) =
                 files::open_inode(request).filter(|_| is_monotonic || format == Format::Jitdump)
             {
-                Follower::new(format).read(&file, &mut |stated, announcement| {
-                    self.announce(stated.filter(|_| is_monotonic).unwrap_or(0).max(time), task, announcement);
+                JitFileReader::new(format).read(&file, &mut |stated, entry| {
+                    self.push_jit_entry(stated.filter(|_| is_monotonic).unwrap_or(0).max(time), task, entry);
                 });
             }
         } else if is_injected
             && let Some(code) = self.files.find(request, &self.facts).as_ref().and_then(jit::injected_code)
         {
-            self.announce(time, task, Announcement::Code { start: request.addresses.start, code });
+            self.push_jit_entry(time, task, Announcement::Code { start: request.addresses.start, code });
         } else if request.is_executable {
             let file = self.files.open(time, request, &self.facts);
             let mapping =
@@ -180,7 +180,7 @@ impl Intake {
         }
     }
 
-    fn announce(&mut self, time: u64, task: Task, announcement: Announcement) {
+    fn push_jit_entry(&mut self, time: u64, task: Task, announcement: Announcement) {
         self.push(time, Body::Announced { task, announcement: Box::new(announcement) });
     }
 
@@ -190,11 +190,11 @@ impl Intake {
     }
 
     pub fn release(&mut self, watermark: u64) -> Vec<Record> {
-        // What a runtime announced after the last record would only stretch the profile.
+        // What a JIT file says of the time after the last record would only stretch the profile.
         let is_of_use =
             |record: &Record| record.time <= self.newest || !matches!(record.body, Body::Announced { .. });
         let records: Vec<_> = self.orderer.release(watermark).filter(is_of_use).collect();
-        // Announcements come far ahead of their time, and have to be held whatever their number.
+        // The entries of JIT files come far ahead of their time, and have to be held whatever their number.
         self.held = if watermark < self.newest { self.held.saturating_sub(records.len()) } else { 0 };
         records
     }

@@ -17,13 +17,13 @@ use forkprof_binary::image::{CallFrameInfo, Contents, Image};
 
 const PIECE: u64 = 64 << 10;
 
-/// Reads a file of announcements from where it was left.
-pub(super) struct Follower {
+/// Reads a JIT file from where it was left.
+pub(super) struct JitFileReader {
     parser: Parser,
     offset: u64,
 }
 
-impl Follower {
+impl JitFileReader {
     pub fn new(format: Format) -> Self {
         Self { parser: Parser::new(format), offset: 0 }
     }
@@ -44,7 +44,12 @@ pub(super) fn perf_map(pid: Pid) -> Option<Contents> {
     let path = format!("/tmp/perf-{pid}.map");
     let owner = std::fs::symlink_metadata(&path).ok().filter(|metadata| metadata.is_file())?.uid();
     let us = nix::unistd::geteuid();
-    (owner == 0 || owner == us.as_raw() || us.is_root()).then(|| Contents::open(path.as_ref()).ok())?
+    if owner != 0 && owner != us.as_raw() && !us.is_root() {
+        log::info!("{path}: ignored, as it belongs to another user");
+        return None;
+    }
+    log::debug!("{path}: names the generated code of process {pid}");
+    Contents::open(path.as_ref()).ok()
 }
 
 /// Whether the name is `jitted-PID-INDEX.so`.
@@ -62,7 +67,7 @@ pub(super) fn injected_code(image: &Image) -> Option<Arc<JitCode>> {
     let symbols = object::pod::slice_from_all_bytes::<Sym64<LE>>(&symbols).ok()?;
     let function = symbols.iter().find(|symbol| symbol.st_type() == STT_FUNC)?;
     let unwind = elf.section(".eh_frame").and_then(|table| {
-        Some(CallFrameInfo::indexed(table.data(image)?, table.address, false))
+        Some(CallFrameInfo::indexed(image.section_data(".eh_frame")?, table.address, false))
             .filter(|info| info.first_address().is_some())
     });
     Some(Arc::new(JitCode {

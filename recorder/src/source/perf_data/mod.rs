@@ -4,6 +4,11 @@
 //! ```text
 //! header ─▶ stream (zstd) ─▶ intake: parse, open files, order ─▶ replay: weigh, track ─▶ events
 //! ```
+//!
+//! The `linux-perf-data` crate reads this format too. We do not use it because of the record parser that it is
+//! built on, `linux-perf-event-reader` 0.10, which does not cut a sample's stack to the part that was filled,
+//! misreads `PERF_SAMPLE_READ`, and panics on a build id that claims more than 20 bytes. Our own parser, in
+//! `kernel::records`, also serves live recordings, so the two sources cannot disagree.
 
 mod counters;
 mod facts;

@@ -53,7 +53,10 @@ impl<R: Read + Seek> PerfDataReader<R> {
             return Err(PerfDataError::Header);
         }
         let counter = intake.choose(options.event.as_deref())?;
-        first_record.iter().for_each(|entry| intake.take(entry));
+        log::info!("importing the samples of the event {:?}", counter.name);
+        if let Some(entry) = &first_record {
+            intake.take(entry);
+        }
 
         let mut source = Source { stream, intake, last_round: 0, watermark: 0, has_ended: false };
         let first = source.first_records();

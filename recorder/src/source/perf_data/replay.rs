@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::jit::{self, Follower};
+use super::jit::{self, JitFileReader};
 use super::weight::Scale;
 use crate::event::{Event, Place};
 use crate::ids::{Pid, Task};
@@ -31,7 +31,7 @@ pub(super) struct Replay {
 #[derive(Default)]
 pub(super) struct State {
     /// The processes that may have generated code.
-    perf_maps: FxHashMap<Pid, Follower>,
+    perf_maps: FxHashMap<Pid, JitFileReader>,
     dying: VecDeque<(u64, Task)>,
     has_stale_kernel_frames: bool,
     late_records: u64,
@@ -76,7 +76,7 @@ impl Replay {
         }
         self.tracker.apply(Record { time: self.now, body });
         if let Some(pid) = generates_code.filter(|pid| !self.state.perf_maps.contains_key(pid)) {
-            self.state.perf_maps.insert(pid, Follower::new(Format::PerfMap));
+            self.state.perf_maps.insert(pid, JitFileReader::new(Format::PerfMap));
             self.read_perf_map(pid);
         }
     }
@@ -97,11 +97,11 @@ impl Replay {
     }
 
     fn read_perf_map(&mut self, pid: Pid) {
-        if let Some(follower) = self.state.perf_maps.get_mut(&pid)
+        if let Some(reader) = self.state.perf_maps.get_mut(&pid)
             && let Some(file) = jit::perf_map(pid)
         {
             let task = Task { pid, tid: pid.leader() };
-            follower.read(&file, &mut |_, announcement| {
+            reader.read(&file, &mut |_, announcement| {
                 let body = Body::Announced { task, announcement: Box::new(announcement) };
                 self.tracker.apply(Record { time: self.now, body });
             });

@@ -6,9 +6,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 use std::{env, fs};
 
-use crate::image::Image;
 use ureq::Agent;
 use ureq::tls::TlsConfig;
+
+use super::places;
+use crate::image::Image;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server may have to unpack a whole package before it answers.
@@ -20,7 +22,7 @@ const MAX_FILE_SIZE: u64 = 8 << 30;
 static FAILED_SERVERS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static AGENT: LazyLock<Agent> = LazyLock::new(|| agent(ANSWER_TIMEOUT));
 
-pub(super) struct Debuginfod<'a> {
+pub(crate) struct Debuginfod<'a> {
     urls: &'a [String],
     warnings: &'a mut Vec<String>,
 }
@@ -38,15 +40,15 @@ impl<'a> Debuginfod<'a> {
         self.fetch_into(&cache_folder(), &AGENT, build_id, is_ours)
     }
 
-    pub(super) fn fetch_into(
+    pub(crate) fn fetch_into(
         &mut self,
         cache: &Path,
         agent: &Agent,
         build_id: &[u8],
         is_ours: impl Fn(&Image) -> bool,
     ) -> Option<Image> {
-        let id: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let cached = cache.join(&id).join("debuginfo");
+        let id = places::hex(build_id);
+        let cached = cache.join(places::in_debuginfod_cache(build_id));
         if let Some(file) = Image::open(&cached).ok().filter(&is_ours) {
             return Some(file);
         }
@@ -55,12 +57,13 @@ impl<'a> Debuginfod<'a> {
                 continue;
             }
             let url = format!("{}/buildid/{id}/debuginfo", server.trim_end_matches('/'));
+            log::info!("asking for {url}");
             match download(agent, &url, &cached, &is_ours) {
                 Ok(Some(file)) => return Some(file),
                 Ok(None) => {
                     self.warnings.push(format!("ignored {url}: it is not the debug file of that build"))
                 }
-                Err(ureq::Error::StatusCode(404)) => {}
+                Err(ureq::Error::StatusCode(404)) => log::info!("{server} has no file for {id}"),
                 Err(error) => {
                     let mut failed = FAILED_SERVERS.lock().ok()?;
                     if !failed.contains(server) {
@@ -74,7 +77,7 @@ impl<'a> Debuginfod<'a> {
     }
 }
 
-pub(super) fn agent(answer_timeout: Duration) -> Agent {
+pub(crate) fn agent(answer_timeout: Duration) -> Agent {
     #[allow(
         deprecated,
         reason = "it lacks post-quantum key exchange, but the other provider is a large C build"

@@ -1,0 +1,90 @@
+//! Symbolicates addresses, and keeps the tables of the images that it used last.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use forkprof_binary::image::Image;
+use forkprof_binary::symbols::{KernelSymbol, KernelSymbols, Resolved, SymbolOptions, Symbolizer};
+use forkprof_recorder::event::ImageId;
+
+use crate::stacks::RawFrame;
+
+/// A worker keeps the tables of this many images.
+const OPEN_IMAGES: usize = 48;
+
+pub enum Request {
+    Native { raw: RawFrame, id: ImageId, image: Arc<Image>, address: u64 },
+    Kernel { raw: RawFrame, address: u64 },
+    Retire(ImageId),
+}
+
+pub enum Response {
+    Native { raw: RawFrame, id: ImageId, resolved: Resolved },
+    Kernel { raw: RawFrame, symbol: Option<KernelSymbol> },
+    Warning(String),
+}
+
+pub struct Worker {
+    options: SymbolOptions,
+    kernel: Option<KernelSymbols>,
+    /// The most recently used is last.
+    open: Vec<OpenImage>,
+    responses: Vec<Response>,
+}
+
+struct OpenImage {
+    id: ImageId,
+    /// `None` once the image has made a parser panic.
+    symbolizer: Option<Symbolizer>,
+}
+
+impl Worker {
+    pub fn new(options: SymbolOptions) -> Self {
+        Self { options, kernel: None, open: Vec::new(), responses: Vec::new() }
+    }
+
+    pub fn serve(&mut self, requests: Vec<Request>) -> Vec<Response> {
+        for request in requests {
+            match request {
+                Request::Native { raw, id, image, address } => {
+                    let resolved = self.resolve(id, &image, address).unwrap_or(Resolved::unnamed(address));
+                    self.responses.push(Response::Native { raw, id, resolved });
+                }
+                Request::Kernel { raw, address } => {
+                    let open = || KernelSymbols::new(forkprof_recorder::boot_id());
+                    let symbol = self.kernel.get_or_insert_with(open).resolve(address);
+                    self.responses.push(Response::Kernel { raw, symbol });
+                }
+                Request::Retire(id) => self.open.retain(|open| open.id != id),
+            }
+        }
+        std::mem::take(&mut self.responses)
+    }
+
+    fn resolve(&mut self, id: ImageId, image: &Arc<Image>, address: u64) -> Option<Resolved> {
+        match self.open.iter().rposition(|open| open.id == id) {
+            Some(index) => self.open[index..].rotate_left(1),
+            None => self.open_image(id, image),
+        }
+        let slot = &mut self.open.last_mut()?.symbolizer;
+        let symbolizer = slot.as_mut()?;
+        let resolved = unless_it_panics(image, || symbolizer.resolve(address));
+        slot.take_if(|_| resolved.is_none());
+        resolved
+    }
+
+    fn open_image(&mut self, id: ImageId, image: &Arc<Image>) {
+        self.open.drain(..self.open.len().saturating_sub(OPEN_IMAGES - 1));
+        let mut symbolizer = unless_it_panics(image, || Symbolizer::new(image.clone(), &self.options));
+        if let Some(symbolizer) = &mut symbolizer {
+            self.responses.extend(symbolizer.warnings().into_iter().map(Response::Warning));
+        }
+        self.open.push(OpenImage { id, symbolizer });
+    }
+}
+
+/// A fault in a parser must cost one image its names, and not the recording.
+fn unless_it_panics<T>(image: &Image, parse: impl FnOnce() -> T) -> Option<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(parse));
+    outcome.inspect_err(|_| log::info!("{image:?}: unnamed from here on, as it made a parser fail")).ok()
+}
