@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::records::MapRequest;
 use crate::ids::{Pid, Task, Tid};
+use crate::record::Snapshot;
 
 /// A command line is cut after this many bytes.
 const MAX_COMMAND_LINE: u64 = 256 << 10;
@@ -80,6 +81,17 @@ impl Stat {
     pub fn of_leader(pid: Pid) -> Option<Self> {
         Self::of(Task { pid, tid: pid.leader() })
     }
+}
+
+/// A live process with no mappings yet, and its `maps` file.
+pub(crate) fn snapshot(pid: Pid) -> Option<(Snapshot, Vec<u8>)> {
+    let Stat { name, parent, .. } = Stat::of_leader(pid)?;
+    let running =
+        |tid| Stat::of(Task { pid, tid }).filter(|stat| !stat.has_exited).map(|stat| (tid, stat.name));
+    let threads: Vec<_> = threads(pid).filter_map(running).collect();
+    // A leader that has exited shows no mappings; its other threads do.
+    let maps = read(pid, &format!("task/{}/maps", threads.first()?.0.0)).unwrap_or_default();
+    Some((Snapshot { pid, parent, name, threads, mappings: Vec::new() }, maps))
 }
 
 /// How long ago the process was forked.

@@ -43,6 +43,37 @@ pub(crate) struct MapRequest<'a> {
     pub path: &'a [u8],
 }
 
+/// A [`MapRequest`] that can outlive its record.
+pub(crate) struct OwnedMapRequest {
+    fields: MapRequest<'static>,
+    path: Box<[u8]>,
+}
+
+impl From<&MapRequest<'_>> for OwnedMapRequest {
+    /// The build id is left out: only `perf record` asks the kernel for it.
+    fn from(request: &MapRequest<'_>) -> Self {
+        let MapRequest { task, file_offset, is_executable, device, inode, generation, .. } = *request;
+        let fields = MapRequest {
+            addresses: request.addresses.clone(),
+            path: &[],
+            build_id: &[],
+            task,
+            file_offset,
+            is_executable,
+            device,
+            inode,
+            generation,
+        };
+        Self { fields, path: request.path.into() }
+    }
+}
+
+impl OwnedMapRequest {
+    pub fn borrow(&self) -> MapRequest<'_> {
+        MapRequest { path: &self.path, ..self.fields.clone() }
+    }
+}
+
 impl Layout {
     /// Parses the record that fills `bytes[range]`, giving its time too: 0 where it has none.
     /// `None` for damage, and for kinds that the tracker does not use.

@@ -26,11 +26,11 @@ pub(crate) enum EventKind {
     /// The sampling clock.
     Tick,
     /// A record for each context switch. A recording that never turns these off gets them with its ticks.
-    Meter,
+    SwitchRecords,
     /// A faster clock that runs in short bursts, to see tasks that end before their first tick.
     Burst,
     /// A stack at each context switch.
-    Switch,
+    SwitchStacks,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -128,9 +128,11 @@ impl Plan {
             EventKind::SideBand => (sys::PERF_COUNT_SW_DUMMY, 0),
             EventKind::Tick => (sys::PERF_COUNT_SW_CPU_CLOCK, self.interval_ns),
             EventKind::Burst => (sys::PERF_COUNT_SW_CPU_CLOCK, self.burst_period()?),
-            EventKind::Switch if self.off_cpu && self.kernel => (sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
-            EventKind::Meter if self.may_poll() => (sys::PERF_COUNT_SW_DUMMY, 0),
-            EventKind::Switch | EventKind::Meter => return None,
+            EventKind::SwitchStacks if self.off_cpu && self.kernel => {
+                (sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1)
+            }
+            EventKind::SwitchRecords if self.may_poll() => (sys::PERF_COUNT_SW_DUMMY, 0),
+            EventKind::SwitchStacks | EventKind::SwitchRecords => return None,
         };
         let mut attr = software_event(config);
         attr.__bindgen_anon_1.sample_period = period;
@@ -149,7 +151,7 @@ impl Plan {
         attr.set_enable_on_exec((self.start_at_exec && kind != EventKind::Burst).into());
         attr.set_disabled((self.start_at_exec || kind != EventKind::SideBand).into());
         attr.set_context_switch(
-            (kind == if self.may_poll() { EventKind::Meter } else { EventKind::Tick }).into(),
+            (kind == if self.may_poll() { EventKind::SwitchRecords } else { EventKind::Tick }).into(),
         );
         // Mappings of data matter only for marker files. They are many, so they avoid the ring that
         // wakes us for each record, unless the tick may be off when one is made.
@@ -188,9 +190,13 @@ impl TreeEvents {
     /// Follows a thread, and whatever it starts from now on.
     pub fn follow(&self, tid: Tid) -> Result<(), Errno> {
         let mut opened = Vec::new();
-        for kind in
-            [EventKind::SideBand, EventKind::Tick, EventKind::Meter, EventKind::Burst, EventKind::Switch]
-        {
+        for kind in [
+            EventKind::SideBand,
+            EventKind::Tick,
+            EventKind::SwitchRecords,
+            EventKind::Burst,
+            EventKind::SwitchStacks,
+        ] {
             let Some(attr) = self.plan.attributes(kind) else { continue };
             for (cpu, samples, side_band) in &self.owners.0 {
                 let event = PerfEvent::open_counting_losses(attr, tid, *cpu)?;
@@ -213,7 +219,7 @@ impl TreeEvents {
     pub fn set_sampling(&self, on: bool) {
         self.is_sampling.store(on, Ordering::Relaxed);
         // A task born during the first pass may have copied the old state; the second reaches it.
-        for kind in [EventKind::Tick, EventKind::Switch, EventKind::Tick, EventKind::Switch] {
+        for kind in [EventKind::Tick, EventKind::SwitchStacks, EventKind::Tick, EventKind::SwitchStacks] {
             self.set_enabled(kind, on);
         }
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub(crate) use buffer::{Buffer, Pool};
 
 use crate::ids::{Pid, Task, Tid};
-use crate::runtimes::Announcement;
+use crate::runtimes::JitEntry;
 use forkprof_binary::image::Image;
 
 pub(crate) type Cpu = u32;
@@ -76,10 +76,10 @@ pub(crate) enum Body {
         read_from: u64,
         arguments: Box<[String]>,
     },
-    /// `tid` mapped the file that announced it.
-    Announced {
+    /// From a perf map, a jitdump or a marker file. `task` is the one that mapped the file.
+    JitEntry {
         task: Task,
-        announcement: Box<Announcement>,
+        entry: Box<JitEntry>,
     },
     Memory {
         pid: Pid,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Announcement, JitCode};
+use super::{JitCode, JitEntry};
 use crate::cursor::Cursor;
 use crate::event::SourceLine;
 use forkprof_binary::image::CallFrameInfo;
@@ -37,7 +37,7 @@ pub(crate) struct Jitdump {
 }
 
 impl Jitdump {
-    pub fn feed(&mut self, bytes: &[u8], found: &mut impl FnMut(Option<u64>, Announcement)) {
+    pub fn feed(&mut self, bytes: &[u8], found: &mut impl FnMut(Option<u64>, JitEntry)) {
         if self.is_damaged {
             return;
         }
@@ -76,14 +76,14 @@ impl Jitdump {
         (!self.is_damaged).then_some(size)
     }
 
-    fn record(&mut self, bytes: &[u8]) -> Option<(u64, Announcement)> {
+    fn record(&mut self, bytes: &[u8]) -> Option<(u64, JitEntry)> {
         let mut fields = Cursor::new(bytes);
         let (kind, _size, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
         match kind {
             LOAD => return Some((time, self.load(&mut fields)?)),
             MOVE => {
                 let _pid_tid_and_vma = fields.skip(16)?;
-                return Some((time, Announcement::Moved { from: fields.u64()?, to: fields.u64()? }));
+                return Some((time, JitEntry::Moved { from: fields.u64()?, to: fields.u64()? }));
             }
             DEBUG_INFO => self.lines = lines(&mut fields),
             UNWINDING_INFO => self.unwind = unwind_info(&mut fields),
@@ -92,7 +92,7 @@ impl Jitdump {
         None
     }
 
-    fn load(&mut self, fields: &mut Cursor<'_>) -> Option<Announcement> {
+    fn load(&mut self, fields: &mut Cursor<'_>) -> Option<JitEntry> {
         let (lines, unwind) = (self.lines.take(), self.unwind.take());
         let _pid_tid_and_vma = fields.skip(16)?;
         let (start, size, _index) = (fields.u64()?, fields.u64()?, fields.u64()?);
@@ -112,7 +112,7 @@ impl Jitdump {
             unwind,
             frameless_prologue: fields.take(size).and_then(JitCode::frameless_prologue),
         };
-        Some(Announcement::Code { start, code: Arc::new(code) })
+        Some(JitEntry::Code { start, code: Arc::new(code) })
     }
 }
 
@@ -177,12 +177,12 @@ mod tests {
         for piece in pieces {
             parser.feed(piece, &mut |time, entry| {
                 seen.push(match entry {
-                    Announcement::Code { start, code } => {
+                    JitEntry::Code { start, code } => {
                         let source = code.source_at(3).unwrap();
                         format!("{time:?} {start:x} {} {}:{}", code.name, source.file, source.line)
                     }
-                    Announcement::Moved { from, to } => format!("{time:?} {from:x} to {to:x}"),
-                    Announcement::Region { .. } => unreachable!(),
+                    JitEntry::Moved { from, to } => format!("{time:?} {from:x} to {to:x}"),
+                    JitEntry::Region { .. } => unreachable!(),
                 });
             });
         }

@@ -1,11 +1,11 @@
 //! A line of `marker-PID.txt`: `START_NS END_NS NAME`, on `CLOCK_MONOTONIC`.
 
-use super::{Announcement, lines};
+use super::{JitEntry, lines};
 
-pub(super) fn parse(line: &str) -> Option<Announcement> {
+pub(super) fn parse(line: &str) -> Option<JitEntry> {
     let (start, end, name) = lines::three_fields(line)?;
     let (start, end) = (start.parse().ok()?, end.parse().ok()?);
-    (start <= end).then(|| Announcement::Region { span: start..end, name: name.into() })
+    (start <= end).then(|| JitEntry::Region { span: start..end, name: name.into() })
 }
 
 #[cfg(test)]
@@ -14,7 +14,7 @@ mod tests {
 
     #[test]
     fn a_span_needs_two_ordered_times_and_a_name() {
-        let Some(Announcement::Region { span, name }) = parse("5 9 first round") else { panic!() };
+        let Some(JitEntry::Region { span, name }) = parse("5 9 first round") else { panic!() };
         assert_eq!((span, &*name), (5..9, "first round"));
         assert!(
             ["9 5 backwards", "5 9", "-1 9 negative", "5.0 9 fraction"]

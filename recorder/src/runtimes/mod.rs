@@ -18,7 +18,7 @@ pub(crate) use options::{jit_environment, was_asked_by_user};
 use crate::event::SourceLine;
 use forkprof_binary::image::CallFrameInfo;
 
-pub(crate) enum Announcement {
+pub(crate) enum JitEntry {
     Code { start: u64, code: Arc<JitCode> },
     Moved { from: u64, to: u64 },
     Region { span: Range<u64>, name: Arc<str> },
@@ -87,7 +87,7 @@ impl Parser {
     }
 
     /// Takes the file's next bytes, and gives what they complete, with its time where the file tells it.
-    pub fn feed(&mut self, bytes: &[u8], found: &mut impl FnMut(Option<u64>, Announcement)) {
+    pub fn feed(&mut self, bytes: &[u8], found: &mut impl FnMut(Option<u64>, JitEntry)) {
         match self {
             Self::Jitdump(dump) => dump.feed(bytes, found),
             Self::PerfMap(lines) => {
@@ -108,7 +108,7 @@ impl Parser {
     }
 
     /// Takes the end of the file. A perf map's unfinished line is dropped, since its name may be cut short.
-    pub fn finish(&mut self, found: &mut impl FnMut(Option<u64>, Announcement)) {
+    pub fn finish(&mut self, found: &mut impl FnMut(Option<u64>, JitEntry)) {
         if matches!(self, Self::MarkerFile(_)) {
             self.feed(b"\n", found);
         }

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Announcement, JitCode, lines};
+use super::{JitCode, JitEntry, lines};
 
-pub(super) fn parse(line: &str) -> Option<Announcement> {
+pub(super) fn parse(line: &str) -> Option<JitEntry> {
     let (start, size, name) = lines::three_fields(line)?;
     let (start, size) = (hexadecimal(start)?, hexadecimal(size)?);
     start.checked_add(size).filter(|_| size > 0)?;
-    Some(Announcement::Code {
-        start,
-        code: Arc::new(JitCode { size, name: name.into(), ..JitCode::default() }),
-    })
+    Some(JitEntry::Code { start, code: Arc::new(JitCode { size, name: name.into(), ..JitCode::default() }) })
 }
 
 fn hexadecimal(field: &str) -> Option<u64> {
@@ -23,7 +20,7 @@ mod tests {
     use super::*;
 
     fn entry(line: &str) -> Option<(u64, u64, String)> {
-        let Announcement::Code { start, code } = parse(line)? else { unreachable!() };
+        let JitEntry::Code { start, code } = parse(line)? else { unreachable!() };
         Some((start, code.size, code.name.to_string()))
     }
 

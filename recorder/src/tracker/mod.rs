@@ -22,7 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::event::{Ending, Event, FrameId};
 use crate::ids::{Pid, Task, Tid};
 use crate::record::{Body, Cpu, Record, Storm, Trigger};
-use crate::runtimes::Announcement;
+use crate::runtimes::JitEntry;
 use address_space::AddressSpace;
 use clock::{Clock, Timing};
 use frames::{Frames, Output};
@@ -159,7 +159,7 @@ impl Tracker {
             Body::Snapshot(snapshot) => self.adopt(time, *snapshot),
             Body::CaughtUp { alive } => self.catch_up(time, &alive),
             Body::Arguments { pid, read_from, arguments } => self.arguments(pid, read_from, arguments.into()),
-            Body::Announced { task, announcement } => self.announce(time, task, *announcement),
+            Body::JitEntry { task, entry } => self.announce(time, task, *entry),
             Body::Memory { pid, resident_kib, peak_kib } => {
                 self.output.push(Event::Memory { time, pid, resident_kib, peak_kib });
             }
@@ -203,16 +203,16 @@ impl Tracker {
         self.output.events
     }
 
-    pub fn take_strangers(&mut self) -> Vec<Pid> {
+    pub fn take_unknown_processes(&mut self) -> Vec<Pid> {
         std::mem::take(&mut self.strangers)
     }
 
-    fn announce(&mut self, time: u64, Task { pid, tid }: Task, announcement: Announcement) {
+    fn announce(&mut self, time: u64, Task { pid, tid }: Task, entry: JitEntry) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        match announcement {
-            Announcement::Region { span, name } => self.output.push(Event::Region { span, pid, tid, name }),
-            Announcement::Moved { from, to } => process.space.jit.relocate(from, to, time, &mut self.output),
-            Announcement::Code { start, code } => {
+        match entry {
+            JitEntry::Region { span, name } => self.output.push(Event::Region { span, pid, tid, name }),
+            JitEntry::Moved { from, to } => process.space.jit.relocate(from, to, time, &mut self.output),
+            JitEntry::Code { start, code } => {
                 if self.options.content.jit_markers {
                     self.output.push(Event::Compiled { time, pid, name: code.name.clone() });
                 }

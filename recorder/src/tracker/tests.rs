@@ -297,8 +297,8 @@ fn a_python_function_is_one_frame_in_all_processes_and_is_never_renamed() {
     let announce = |name: &str| {
         let code =
             JitCode { size: 16, name: name.into(), lines: vec![], unwind: None, frameless_prologue: None };
-        let announcement = Box::new(Announcement::Code { start: PAGE, code: Arc::new(code) });
-        Body::Announced { task: task(10, 10), announcement }
+        let entry = Box::new(JitEntry::Code { start: PAGE, code: Arc::new(code) });
+        Body::JitEntry { task: task(10, 10), entry }
     };
     let mut script = Script::new();
     script.map(10, 1..2, None).then(announce("py::a")).fork(11, 11, 10).tick(10, 10, 1).tick(11, 11, 1);
@@ -315,7 +315,7 @@ fn a_python_function_is_one_frame_in_all_processes_and_is_never_renamed() {
 fn a_tick_just_before_the_commands_exec_is_no_process() {
     let mut script = Script::new();
     script.then(Body::RunStarted { launches: true }).exec(10, "daemon").tick(20, 20, 1).exec(20, "second");
-    assert_eq!(script.tick(99, 99, 1).tracker.take_strangers(), [Pid(99)]);
+    assert_eq!(script.tick(99, 99, 1).tracker.take_unknown_processes(), [Pid(99)]);
     assert_eq!(lives(&script.finish())[2..5], ["10 Exec daemon", "20 Exec second", "99 Found [unknown]"]);
 }
 
@@ -323,7 +323,7 @@ fn a_tick_just_before_the_commands_exec_is_no_process() {
 fn a_process_that_shows_up_unannounced_is_asked_about() {
     let mut script = Script::new();
     script.tick(OWN, OWN, 1).tick(99, 99, 1);
-    assert_eq!(script.tracker.take_strangers(), [Pid(99)]);
+    assert_eq!(script.tracker.take_unknown_processes(), [Pid(99)]);
     assert!(
         script
             .finish()

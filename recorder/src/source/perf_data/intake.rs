@@ -13,7 +13,7 @@ use crate::cursor::Cursor;
 use crate::ids::{Pid, Task};
 use crate::kernel::records::{MapRequest, Parsed};
 use crate::record::{Body, Mapping, Record, Sample, Snapshot, Trigger};
-use crate::runtimes::{Announcement, Format};
+use crate::runtimes::{Format, JitEntry};
 use crate::source::order::Orderer;
 
 const DEFERRED_CALLCHAIN: u32 = 22;
@@ -171,7 +171,7 @@ impl Intake {
         } else if is_injected
             && let Some(code) = self.files.find(request, &self.facts).as_ref().and_then(jit::injected_code)
         {
-            self.push_jit_entry(time, task, Announcement::Code { start: request.addresses.start, code });
+            self.push_jit_entry(time, task, JitEntry::Code { start: request.addresses.start, code });
         } else if request.is_executable {
             let file = self.files.open(time, request, &self.facts);
             let mapping =
@@ -180,8 +180,8 @@ impl Intake {
         }
     }
 
-    fn push_jit_entry(&mut self, time: u64, task: Task, announcement: Announcement) {
-        self.push(time, Body::Announced { task, announcement: Box::new(announcement) });
+    fn push_jit_entry(&mut self, time: u64, task: Task, entry: JitEntry) {
+        self.push(time, Body::JitEntry { task, entry: Box::new(entry) });
     }
 
     fn push(&mut self, time: u64, body: Body) {
@@ -192,7 +192,7 @@ impl Intake {
     pub fn release(&mut self, watermark: u64) -> Vec<Record> {
         // What a JIT file says of the time after the last record would only stretch the profile.
         let is_of_use =
-            |record: &Record| record.time <= self.newest || !matches!(record.body, Body::Announced { .. });
+            |record: &Record| record.time <= self.newest || !matches!(record.body, Body::JitEntry { .. });
         let records: Vec<_> = self.orderer.release(watermark).filter(is_of_use).collect();
         // The entries of JIT files come far ahead of their time, and have to be held whatever their number.
         self.held = if watermark < self.newest { self.held.saturating_sub(records.len()) } else { 0 };

@@ -12,7 +12,7 @@ use object::elf::{STT_FUNC, Sym64};
 use super::text;
 use crate::event::SourceLine;
 use crate::ids::Pid;
-use crate::runtimes::{Announcement, Format, JitCode, Parser};
+use crate::runtimes::{Format, JitCode, JitEntry, Parser};
 use forkprof_binary::image::{CallFrameInfo, Contents, Image};
 
 const PIECE: u64 = 64 << 10;
@@ -28,7 +28,7 @@ impl JitFileReader {
         Self { parser: Parser::new(format), offset: 0 }
     }
 
-    pub fn read(&mut self, file: &Contents, found: &mut impl FnMut(Option<u64>, Announcement)) {
+    pub fn read(&mut self, file: &Contents, found: &mut impl FnMut(Option<u64>, JitEntry)) {
         while self.offset < file.size()
             && let Some(piece) = file.read(self.offset, PIECE.min(file.size() - self.offset))
         {

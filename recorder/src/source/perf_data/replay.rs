@@ -101,8 +101,8 @@ impl Replay {
             && let Some(file) = jit::perf_map(pid)
         {
             let task = Task { pid, tid: pid.leader() };
-            reader.read(&file, &mut |_, announcement| {
-                let body = Body::Announced { task, announcement: Box::new(announcement) };
+            reader.read(&file, &mut |_, entry| {
+                let body = Body::JitEntry { task, entry: Box::new(entry) };
                 self.tracker.apply(Record { time: self.now, body });
             });
         }
@@ -110,7 +110,7 @@ impl Replay {
 
     pub fn flush(&mut self) -> Vec<Event> {
         // There is no `/proc` to ask about them.
-        self.tracker.take_strangers();
+        self.tracker.take_unknown_processes();
         let mut events = self.tracker.flush(self.now);
         for event in &mut events {
             let Event::Frame(Place::Kernel { address }) = event else { continue };

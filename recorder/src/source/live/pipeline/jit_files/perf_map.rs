@@ -62,11 +62,6 @@ impl PerfMap {
         }
     }
 
-    /// In our own `/tmp`.
-    pub fn exists_for(pid: Pid) -> bool {
-        fs::symlink_metadata(format!("/tmp/perf-{pid}.map")).is_ok()
-    }
-
     pub fn tmp(&self) -> PathBuf {
         self.tmp.as_ref().map_or_else(|| "/tmp".into(), Folder::path)
     }
@@ -75,7 +70,9 @@ impl PerfMap {
     pub fn read(&mut self, since: u64, records: &mut Vec<Record>) {
         if !self.tail.as_mut().is_some_and(|tail| tail.read(since, records)) {
             self.tail = self.open();
-            self.tail.as_mut().map(|tail| tail.read(since, records));
+            if let Some(tail) = &mut self.tail {
+                tail.read(since, records);
+            }
         }
     }
 
@@ -98,6 +95,11 @@ impl PerfMap {
         }
         Some(tail)
     }
+}
+
+/// Whether our own `/tmp` holds a perf map for this pid.
+pub(in crate::source::live::pipeline) fn has_perf_map(pid: Pid) -> bool {
+    fs::symlink_metadata(format!("/tmp/perf-{pid}.map")).is_ok()
 }
 
 /// When a process that we did not see start did so.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::drain::{Chunk, Copier};
-use super::options::{Options, open_rings};
-use super::scout::Processes;
+use super::files::{Files, Request};
 use super::track;
 use crate::error::Error;
 use crate::event::Event;
 use crate::ids::{Pid, Task};
-use crate::kernel::TreeEvents;
+use crate::kernel::{TreeEvents, procfs};
 use crate::record::{Body, Buffer, MappedFile, Mapping, Record};
+use crate::source::live::options::{Options, open_rings};
 use crate::source::order::Orderer;
 use crate::tracker::{Tracker, TrackerOptions};
 
@@ -41,9 +41,12 @@ pub fn sample(mut work: impl FnMut(), rounds: usize, replays: usize) -> Result<S
         has_switches: true,
         ..TrackerOptions::default()
     });
-    let mut processes = Processes::new(false, false);
-    processes.describe(0, Pid(std::process::id()));
-    processes.records.into_iter().for_each(|record| tracker.apply(record));
+    if let Some((snapshot, maps)) = procfs::snapshot(Pid(std::process::id()))
+        && let Some(body) =
+            Files::new(false, Arc::default()).serve(0, Request::Found { snapshot: snapshot.into(), maps })
+    {
+        tracker.apply(Record { time: 0, body });
+    }
 
     let (mut time, mut samples, mut frames) = (Duration::ZERO, 0, 0);
     for _ in 0..replays {

@@ -7,27 +7,37 @@ use std::time::UNIX_EPOCH;
 
 use super::perf_map::{FILE_CLOCK_LAG, Folder, PerfMap};
 use crate::ids::Pid;
+use crate::kernel::procfs;
 use forkprof_profile::model::Runtime;
 
 const MAX_WORKING_FOLDERS: usize = 16;
 
-pub(super) struct Leftovers {
-    pub runtime: Runtime,
+pub(super) struct Cleanup {
+    runtime: Runtime,
     /// V8 opens a log in the working folder whenever it starts a thread's isolate.
     working_folders: Vec<Folder>,
-    /// Empty until exec has set it up.
+    /// These two are empty until exec has set them up.
+    arguments: Vec<String>,
     environment: Vec<u8>,
 }
 
-impl Leftovers {
+impl Cleanup {
     pub fn new(runtime: Runtime) -> Self {
-        Self { runtime, working_folders: Vec::new(), environment: Vec::new() }
+        Self { runtime, working_folders: Vec::new(), arguments: Vec::new(), environment: Vec::new() }
+    }
+
+    /// For a child, which has its parent's command line.
+    pub fn fork(&self) -> Self {
+        Self { arguments: self.arguments.clone(), ..Self::new(self.runtime) }
     }
 
     /// Notes what can be learned only while the process lives.
     pub fn observe(&mut self, pid: Pid) {
+        if self.arguments.is_empty() {
+            self.arguments = procfs::arguments(pid).unwrap_or_default();
+        }
         if self.environment.is_empty() && matches!(self.runtime, Runtime::Node | Runtime::Java) {
-            self.environment = crate::kernel::procfs::read(pid, "environ").unwrap_or_default();
+            self.environment = procfs::read(pid, "environ").unwrap_or_default();
         }
         if self.runtime == Runtime::Node
             && self.working_folders.len() < MAX_WORKING_FOLDERS
@@ -39,8 +49,8 @@ impl Leftovers {
     }
 
     /// What was made after `exec`, if the process has ended in one, is the next program's.
-    pub fn remove(self, map: &PerfMap, arguments: &[String], exec: Option<u64>) {
-        if crate::runtimes::was_asked_by_user(self.runtime, arguments, &self.environment) {
+    pub fn remove_files(self, map: &PerfMap, exec: Option<u64>) {
+        if crate::runtimes::was_asked_by_user(self.runtime, &self.arguments, &self.environment) {
             return;
         }
         let (pid, tmp) = (map.own_pid, map.tmp());

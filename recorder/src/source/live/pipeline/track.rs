@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::drain::Chunk;
+use super::outbox::Outbox;
 use crate::event::Event;
 use crate::ids::Pid;
 use crate::kernel::Plan;
@@ -18,53 +19,61 @@ use crate::tracker::Tracker;
 /// Those of a young recording go at once, as the names should be ready when it ends.
 const LONGEST_PAUSE_NS: u64 = 200 * time::MILLISECOND;
 const MOST_WAITING_EVENTS: usize = 2000;
+/// The kernel stamps a loss with the time of the record that follows it, or up to this much later.
+const LOSS_LEAD_NS: u64 = 50_000;
 
-/// Everything that happened before `watermark`, and some of what came after.
-pub(super) struct Batch {
-    pub chunks: Vec<Chunk>,
-    pub records: Vec<Record>,
-    pub watermark: u64,
-}
-
-pub(super) struct Track {
+pub(super) struct TrackingThread {
     pub plan: Plan,
     pub tracker: Tracker,
-    pub batches: Receiver<Batch>,
+    pub chunks: Receiver<Vec<Chunk>>,
+    pub outbox: Outbox,
+    /// Each says that all rings have been read up to that time. They end once every other thread has.
+    pub watermarks: Receiver<u64>,
     pub events: Sender<Vec<Event>>,
     /// Processes of which the tracker wants a snapshot.
-    pub strangers: Sender<Pid>,
+    pub unknown_processes: Sender<Pid>,
 }
 
-impl Track {
+impl TrackingThread {
     pub fn run(mut self) {
         let mut orderer = Orderer::default();
-        let (start, mut end, mut flushed) = (time::now(), 0, 0);
-        for Batch { chunks, records, watermark } in &self.batches {
-            records.into_iter().for_each(|record| orderer.push(record));
-            chunks.into_iter().for_each(|chunk| parse(chunk, &self.plan, &mut orderer));
-            orderer.release(watermark).for_each(|record| self.tracker.apply(record));
-            end = watermark;
-            // With nobody listening, the command must still run to its end.
-            for pid in self.tracker.take_strangers() {
-                let _ = self.strangers.send(pid);
+        let (start, mut reached, mut flushed) = (time::now(), 0, 0);
+        for watermark in self.watermarks.clone() {
+            reached = self.apply_up_to(watermark, &mut orderer).max(reached);
+            for pid in self.tracker.take_unknown_processes() {
+                let _ = self.unknown_processes.send(pid);
             }
-            let pause = (watermark.saturating_sub(start) / 4).min(LONGEST_PAUSE_NS);
-            if watermark < flushed + pause && self.tracker.waiting_events() < MOST_WAITING_EVENTS {
+            let pause = (reached.saturating_sub(start) / 4).min(LONGEST_PAUSE_NS);
+            if reached < flushed + pause && self.tracker.waiting_events() < MOST_WAITING_EVENTS {
                 continue;
             }
-            flushed = watermark;
-            let events = self.tracker.flush(watermark);
+            flushed = reached;
+            let events = self.tracker.flush(reached);
+            // With nobody listening, the command must still run to its end.
             if !events.is_empty() {
                 let _ = self.events.send(events);
             }
         }
+        let end = self.apply_up_to(time::now(), &mut orderer);
         let _ = self.events.send(self.tracker.finish(end));
+    }
+
+    /// Gives the time up to which all records were there to apply.
+    fn apply_up_to(&mut self, watermark: u64, orderer: &mut Orderer) -> u64 {
+        let (records, watermark) = self.outbox.collect(watermark);
+        records.into_iter().for_each(|record| orderer.push(record));
+        // The drain sends one batch for each watermark, and a tracker that is behind must not take more.
+        for chunk in self.chunks.try_recv().into_iter().flatten() {
+            parse(chunk, &self.plan, orderer);
+        }
+        orderer.release(watermark).for_each(|record| self.tracker.apply(record));
+        watermark
     }
 }
 
 pub(super) fn parse(Chunk { cpu, buffer, shortage, .. }: Chunk, plan: &Plan, orderer: &mut Orderer) {
     let (buffer, layout) = (Arc::new(buffer), plan.layout());
-    let (mut last_time, mut last_sample) = (0, None);
+    let (mut last_time, mut no_sample_since) = (0, None);
     for (time, parsed) in entries(&buffer.bytes).filter_map(|entry| layout.parse(&buffer.bytes, entry, cpu)) {
         let body = match parsed {
             Parsed::Sample(raw) => {
@@ -76,22 +85,22 @@ pub(super) fn parse(Chunk { cpu, buffer, shortage, .. }: Chunk, plan: &Plan, ord
             Parsed::Complete(body) => body,
             Parsed::Map(_) => continue,
         };
-        // The kernel stamps a loss with the time of the record that follows it, or a little after.
         let time = if matches!(body, Body::Lost { .. }) {
             time.saturating_sub(LOSS_LEAD_NS).max(last_time)
         } else {
             time
         };
-        last_sample = last_sample.filter(|_| !matches!(body, Body::Sample(_))).or(Some(time));
+        // In a chunk with no sample, there has been none since its first record.
+        if matches!(body, Body::Sample(_)) || no_sample_since.is_none() {
+            no_sample_since = Some(time);
+        }
         orderer.push(Record { time, body });
         last_time = time;
     }
     // Small records still fit long after the last sample did.
-    for (least, time) in [(Shortage::Samples, last_sample), (Shortage::Switches, Some(last_time))] {
+    for (least, time) in [(Shortage::Samples, no_sample_since), (Shortage::Switches, Some(last_time))] {
         if let Some(time) = time.filter(|_| shortage >= Some(least)) {
             orderer.push(Record { time, body: Body::RingFull { cpu, shortage: least } });
         }
     }
 }
-
-const LOSS_LEAD_NS: u64 = 50_000;

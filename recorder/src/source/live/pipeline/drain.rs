@@ -1,16 +1,19 @@
-//! The thread that empties the rings of samples. It only copies, so that they never wait on a file.
+//! The thread that empties the rings of samples. It only copies, and waits for nothing but a tracker
+//! that has fallen far behind.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_channel::Sender;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::EventFd;
 use perf_event_open_sys::bindings::{
     PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH,
 };
 
-use super::scout::{Request, ScoutHandle};
+use super::outbox::Outbox;
+use super::side_band::{self, Request};
 use crate::arch::PERF_REGISTER_MASK;
 use crate::kernel::time;
 use crate::kernel::{Entry, Plan, Ring, TreeEvents};
@@ -40,7 +43,9 @@ pub(super) struct Drain {
     pub rings: Vec<Ring>,
     pub perf_events: Arc<TreeEvents>,
     pub stop: Arc<EventFd>,
-    pub scout: ScoutHandle,
+    pub chunks: Sender<Vec<Chunk>>,
+    pub side_band: side_band::Handle,
+    pub outbox: Outbox,
 }
 
 impl Drain {
@@ -62,7 +67,9 @@ impl Drain {
             if is_last {
                 self.tell_last_losses();
             }
-            if !self.scout.ask(Request::Flush { chunks, mappings, until, is_last }) || is_last {
+            let switches = chunks.iter().map(|chunk| chunk.switch_records / 2).sum();
+            let drained = Request::Drained { until, switches, data_mappings: mappings };
+            if self.chunks.send(chunks).is_err() || !self.side_band.ask(drained) || is_last {
                 return;
             }
         }
@@ -74,7 +81,7 @@ impl Drain {
         for ring in self.rings.iter().filter(|ring| ring.last_free < self.perf_events.plan().sample_size()) {
             let records = self.perf_events.lost_records(ring.cpu).saturating_sub(ring.reported_losses);
             if records > 0 {
-                self.scout.tell(Body::Lost { cpu: Some(ring.cpu), records });
+                self.outbox.tell(Body::Lost { cpu: Some(ring.cpu), records });
             }
         }
     }

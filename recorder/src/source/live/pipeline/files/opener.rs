@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use rustix::fs::{AtFlags, StatxFlags, statx};
@@ -45,16 +46,16 @@ pub(super) struct Opener {
     /// The mounts that we had at the start.
     mounts: FxHashSet<u64>,
     /// When a mapping was last of a file that was not already open.
-    pub last_new_file: u64,
+    last_new_file: Arc<AtomicU64>,
 }
 
 impl Opener {
-    pub fn new() -> Self {
+    pub fn new(last_new_file: Arc<AtomicU64>) -> Self {
         Self {
             known: FxHashMap::default(),
             vdso: None,
             mounts: procfs::own_mounts(),
-            last_new_file: 0,
+            last_new_file,
             start_unix: time::to_unix(time::now()),
         }
     }
@@ -96,7 +97,7 @@ impl Opener {
                 known.unchanged.end = now;
                 return Some(known.file.clone());
             }
-            self.last_new_file = now;
+            self.last_new_file.store(now, Ordering::Relaxed);
             let Some((file, metadata)) = open_mapped(&place, request) else { continue };
             let stamp = Stamp::of(&metadata);
             if !is_as_mapped(stamp, time, request) {
@@ -116,7 +117,7 @@ impl Opener {
         if request.path.starts_with(b"/memfd:") {
             return None;
         }
-        self.last_new_file = now;
+        self.last_new_file.store(now, Ordering::Relaxed);
         // Kept under a key of its own, so that each mapping tries the file anew.
         let unreadable = || Known {
             file: MappedFile::new(request.plain_path().into(), None),

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use crate::ids::Task;
 use crate::record::{Body, Record};
-use crate::runtimes::{Announcement, Format, Parser};
+use crate::runtimes::{Format, JitEntry, Parser};
 
 const PIECE: usize = 64 << 10;
 /// This much of what was read last must still be there, or the file has been written anew.
@@ -66,11 +66,11 @@ impl Tail {
     }
 }
 
-fn recorder(task: Task, since: u64, records: &mut Vec<Record>) -> impl FnMut(Option<u64>, Announcement) {
+fn recorder(task: Task, since: u64, records: &mut Vec<Record>) -> impl FnMut(Option<u64>, JitEntry) {
     let now = crate::kernel::time::now();
-    move |time, announcement| {
+    move |time, entry| {
         // A time still to come is from another clock.
         let time = time.filter(|&time| time <= now + crate::kernel::time::MILLISECOND).unwrap_or(since);
-        records.push(Record { time, body: Body::Announced { task, announcement: Box::new(announcement) } });
+        records.push(Record { time, body: Body::JitEntry { task, entry: Box::new(entry) } });
     }
 }

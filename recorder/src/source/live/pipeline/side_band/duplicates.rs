@@ -17,10 +17,10 @@ enum Subject {
 
 /// What the latest record of each ring was about.
 #[derive(Default)]
-pub(super) struct Echoes(FxHashMap<Cpu, Option<Subject>>);
+pub(super) struct Duplicates(FxHashMap<Cpu, Option<Subject>>);
 
-impl Echoes {
-    pub fn is_echo(&mut self, cpu: Cpu, parsed: &Parsed<'_>) -> bool {
+impl Duplicates {
+    pub fn repeats(&mut self, cpu: Cpu, parsed: &Parsed<'_>) -> bool {
         let subject = match parsed {
             Parsed::Complete(Body::Fork { task, .. }) => Some(Subject::Fork(task.tid)),
             Parsed::Complete(Body::Exec { task, .. }) => Some(Subject::Exec(task.tid)),

@@ -1,0 +1,253 @@
+//! The perf events of a live recording, and the threads that turn their records into events.
+//!
+//! ```text
+//! rings of samples ─▶ drain ───────────────────────────────────────┐
+//! side-band rings ──▶ side band ─┬───────────────────────┐         ▼
+//!                                ├─▶ files ─▶ JIT files ─┼─▶ outbox ─▶ track ─▶ events
+//!                                └─▶ bursts, polling, memory ┘
+//! ```
+//!
+//! Each job has a thread of its own, so that a slow file system delays only the opening of files. A thread with
+//! nothing to do is never woken.
+
+#[cfg(feature = "bench")]
+pub mod bench;
+mod bursts;
+mod drain;
+mod files;
+mod jit_files;
+mod memory;
+mod outbox;
+mod polling;
+mod side_band;
+mod track;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::thread::JoinHandle;
+
+use crossbeam_channel::{Sender, bounded, unbounded};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::options::{Options, open_rings};
+use super::priority::raise_priority;
+use crate::error::Error;
+use crate::event::{Event, Setup};
+use crate::ids::Pid;
+use crate::kernel::{Plan, Rings, TreeEvents, machine, procfs};
+use crate::record::Body;
+use crate::tracker::{Tracker, TrackerOptions};
+use drain::Drain;
+use files::Files;
+use jit_files::JitFiles;
+use outbox::Outbox;
+use side_band::{Backoff, Processes, Reader, SideBand};
+use track::TrackingThread;
+
+/// With this many batches waiting for the tracker, the drain waits too, and the kernel counts what it drops.
+const BATCH_QUEUE_LENGTH: usize = 512;
+
+pub(super) struct Pipeline {
+    perf_events: Arc<TreeEvents>,
+    outbox: Outbox,
+    side_band: side_band::Handle,
+    stop_drain: Arc<EventFd>,
+    drain: Option<JoinHandle<()>>,
+    /// The side band's thread first, and then those that end when it has.
+    workers: Vec<JoinHandle<()>>,
+    /// The tracker goes on until this sender of watermarks is dropped.
+    tracker: Option<(Sender<u64>, JoinHandle<()>)>,
+    /// Only the children of the thread that opened the events inherit them.
+    _stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl Pipeline {
+    pub fn start(options: &Options, events: Sender<Vec<Event>>) -> Result<Self, Error> {
+        let (rings, plan) = open_rings(options)?;
+        let (perf_events, outbox) = (Arc::new(TreeEvents::new(plan, rings.owners())), Outbox::default());
+        let _ = events.send(vec![Event::Start(Box::new(setup(options, &plan)))]);
+        tell_limits(options, &plan, &outbox);
+        let (request_sender, requests) = unbounded();
+        let mut pipeline = Self {
+            perf_events: perf_events.clone(),
+            outbox: outbox.clone(),
+            side_band: side_band::Handle { requests: request_sender, waker: new_waker()? },
+            stop_drain: new_waker()?,
+            drain: None,
+            workers: Vec::new(),
+            tracker: None,
+            _stays_on_its_thread: PhantomData,
+        };
+
+        let Rings { samples, side_band } = rings;
+        let (chunk_sender, chunks) = bounded(BATCH_QUEUE_LENGTH);
+        let (watermark_sender, watermarks) = unbounded();
+        let (unknown_sender, unknown_processes) = unbounded();
+        let last_new_file = Arc::<AtomicU64>::default();
+        let side_band = SideBand {
+            reader: Reader::new(side_band, &plan),
+            layout: plan.layout(),
+            backoff: Backoff::new(last_new_file.clone()),
+            processes: pipeline.start_file_readers(options, last_new_file)?,
+            bursts: plan.burst_interval_ns().map(|_| pipeline.start_bursts()).transpose()?,
+            polling: plan.may_poll().then(|| pipeline.start_polling()).transpose()?,
+            waker: pipeline.side_band.waker.clone(),
+            requests,
+            unknown_processes,
+            watermarks: watermark_sender.clone(),
+        };
+        pipeline.workers.insert(0, spawn("side band", move || side_band.run())?);
+        let drain = Drain {
+            rings: samples,
+            perf_events,
+            stop: pipeline.stop_drain.clone(),
+            chunks: chunk_sender,
+            side_band: pipeline.side_band.clone(),
+            outbox: outbox.clone(),
+        };
+        pipeline.drain = Some(spawn("drain", move || drain.run())?);
+        let tracker_options = tracker_options(options, &plan);
+        let track = move || {
+            let (tracker, unknown_processes) = (Tracker::new(tracker_options), unknown_sender);
+            TrackingThread { plan, tracker, chunks, outbox, watermarks, events, unknown_processes }.run();
+        };
+        pipeline.tracker = Some((watermark_sender, spawn("track", track)?));
+
+        // Last, so that the threads above do not inherit the events.
+        if !options.attaches {
+            pipeline.perf_events.follow_own_children()?;
+        }
+        Ok(pipeline)
+    }
+
+    pub fn perf_events(&self) -> &TreeEvents {
+        &self.perf_events
+    }
+
+    /// Puts a record in the stream, as of now.
+    pub fn tell(&self, body: Body) {
+        self.outbox.tell(body);
+    }
+
+    /// Learns a running process and its descendants from `/proc`, and returns when that is done.
+    pub fn adopt(&self, root: Pid) {
+        let (done, is_done) = bounded(1);
+        self.side_band.ask(side_band::Request::Adopt(root, done));
+        // If the thread has died, `finish` says so.
+        let _ = is_done.recv();
+    }
+
+    /// Ends the recording, and returns once its last event has been sent.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.stop_threads()
+    }
+
+    /// Starts the threads that read something for each process, and gives what feeds them.
+    fn start_file_readers(
+        &mut self,
+        options: &Options,
+        last_new_file: Arc<AtomicU64>,
+    ) -> Result<Processes, Error> {
+        let ((file_sender, file_batches), (jit_sender, jit_batches)) = (unbounded(), unbounded());
+        let (cleans_up, outbox) = (options.jit, self.outbox.clone());
+        let open_files = move || Files::new(cleans_up, last_new_file).run(&file_batches, &jit_sender);
+        self.workers.push(spawn("files", open_files)?);
+        self.workers.push(spawn("jit files", move || JitFiles::default().run(&jit_batches, &outbox))?);
+        let mut memory = None;
+        if options.memory {
+            let ((sender, requests), outbox) = (unbounded(), self.outbox.clone());
+            self.workers.push(spawn("memory", move || memory::run(&requests, &outbox))?);
+            memory = Some(sender);
+        }
+        Ok(Processes::new(self.outbox.clone(), file_sender, memory))
+    }
+
+    fn start_bursts(&mut self) -> Result<bursts::Trigger, Error> {
+        let (trigger, switcher) = bursts::pair(self.perf_events.clone(), self.outbox.clone());
+        self.workers.push(spawn("bursts", move || switcher.run())?);
+        Ok(trigger)
+    }
+
+    fn start_polling(&mut self) -> Result<polling::Trigger, Error> {
+        let (trigger, poller) = polling::pair(self.perf_events.clone(), self.outbox.clone());
+        self.workers.push(spawn("polling", move || poller.run())?);
+        Ok(trigger)
+    }
+
+    /// Ends each thread after those that feed it.
+    fn stop_threads(&mut self) -> Result<(), Error> {
+        self.stop_drain.write(1).map_err(Error::system("stop the recording"))?;
+        let mut is_sound = self.drain.take().is_none_or(|drain| drain.join().is_ok());
+        self.side_band.ask(side_band::Request::Stop);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            is_sound &= worker.join().is_ok();
+        }
+        if let Some((watermarks, tracker)) = self.tracker.take() {
+            drop(watermarks);
+            is_sound &= tracker.join().is_ok();
+        }
+        let cause = || std::io::Error::other("one of its threads failed; please report this as a bug");
+        if is_sound { Ok(()) } else { Err(Error::System { action: "finish the recording", cause: cause() }) }
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        let _ = self.stop_threads();
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+        raise_priority();
+        work();
+    });
+    thread.map_err(Error::system("start a thread"))
+}
+
+fn new_waker() -> Result<Arc<EventFd>, Error> {
+    let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+    EventFd::from_flags(flags).map(Arc::new).map_err(Error::system("create an eventfd"))
+}
+
+fn setup(options: &Options, plan: &Plan) -> Setup {
+    Setup {
+        name: options.name.clone(),
+        source: if options.attaches { "attach" } else { "launch" }.into(),
+        interval_ns: plan.interval_ns,
+        kernel_sampled: plan.kernel,
+        off_cpu: options.off_cpu,
+        jit: options.jit,
+        ..machine::setup()
+    }
+}
+
+fn tracker_options(options: &Options, plan: &Plan) -> TrackerOptions {
+    TrackerOptions {
+        content: options.content.clone(),
+        interval_ns: plan.interval_ns,
+        kernel_sampled: plan.kernel,
+        has_switches: true,
+        off_cpu: options.off_cpu,
+        own_pid: Some(Pid(std::process::id())),
+    }
+}
+
+/// Tells the tracker and the user what this recording starts without.
+fn tell_limits(options: &Options, plan: &Plan, outbox: &Outbox) {
+    if !plan.start_at_exec {
+        outbox.tell(Body::Sampling { on: false });
+    }
+    if plan.window() < options.stack_size {
+        let kib = plan.window() >> 10;
+        outbox.tell(Body::Note(format!(
+            "locked memory allowed a stack window of only {kib} KiB; raise `ulimit -l`"
+        )));
+    }
+    if !procfs::has_our_pids() {
+        let note = "command lines are missing, since /proc is not that of this pid namespace; mount its own";
+        outbox.tell(Body::Note(note.into()));
+    }
+}

@@ -1,0 +1,164 @@
+//! The thread that reads the side band: the records of forks, execs, mappings and exits.
+//!
+//! It wakes for each record, since what a record points to may be gone a millisecond later. It touches no file
+//! system but `/proc`, and hands whatever can be slow to the other threads.
+
+mod backoff;
+mod command_lines;
+mod duplicates;
+mod processes;
+mod reader;
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::EventFd;
+
+pub(super) use backoff::Backoff;
+pub(super) use processes::Processes;
+pub(super) use reader::Reader;
+
+use super::{bursts, polling};
+use crate::ids::Pid;
+use crate::kernel::records::{Layout, Parsed, entries};
+use crate::kernel::time::{self, MILLISECOND};
+use crate::record::Body;
+use reader::Item;
+
+/// A record reaches its ring a moment after the time that it bears.
+const LATENESS_NS: u64 = 2 * MILLISECOND;
+
+pub(super) enum Request {
+    /// The rings of samples have been emptied up to `until`. They held `switches` context switches, and the
+    /// records in `data_mappings`.
+    Drained {
+        until: u64,
+        switches: u64,
+        data_mappings: Vec<u8>,
+    },
+    /// Learn this process and its descendants from `/proc`, and then answer.
+    Adopt(Pid, Sender<()>),
+    Stop,
+}
+
+#[derive(Clone)]
+pub(super) struct Handle {
+    pub requests: Sender<Request>,
+    /// Ends the thread's wait for the rings.
+    pub waker: Arc<EventFd>,
+}
+
+impl Handle {
+    /// Tells whether the thread is still there.
+    pub fn ask(&self, request: Request) -> bool {
+        self.requests.send(request).is_ok() && self.waker.write(1).is_ok()
+    }
+}
+
+pub(super) struct SideBand {
+    pub reader: Reader,
+    pub layout: Layout,
+    pub backoff: Backoff,
+    pub processes: Processes,
+    pub bursts: Option<bursts::Trigger>,
+    pub polling: Option<polling::Trigger>,
+    pub waker: Arc<EventFd>,
+    pub requests: Receiver<Request>,
+    /// Processes that the tracker has met without their forks.
+    pub unknown_processes: Receiver<Pid>,
+    /// Each says that all rings have been read up to that time.
+    pub watermarks: Sender<u64>,
+}
+
+impl SideBand {
+    pub fn run(mut self) {
+        loop {
+            self.wait();
+            // Requests are taken first, so that the rings are then read at least as far as the drain has.
+            let requests: Vec<_> = self.requests.try_iter().collect();
+            self.read_rings();
+            self.processes.hand_over();
+            for request in requests {
+                match request {
+                    Request::Drained { until, switches, data_mappings } => {
+                        self.after_drain(switches, &data_mappings);
+                        if self.watermarks.send(until - LATENESS_NS).is_err() {
+                            return;
+                        }
+                    }
+                    Request::Adopt(root, done) => {
+                        self.processes.catch_up(&[root]);
+                        self.processes.hand_over();
+                        let _ = done.send(());
+                    }
+                    Request::Stop => return,
+                }
+            }
+        }
+    }
+
+    fn wait(&self) {
+        let now = time::now();
+        let is_backing_off = now < self.backoff.until;
+        let deadline = if is_backing_off { Some(self.backoff.until) } else { self.processes.next_retry() };
+        let rings = self.reader.descriptors().filter(|_| !is_backing_off);
+        let fds = [self.waker.as_fd()].into_iter().chain(rings);
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(now)).into());
+        if ppoll(&mut fds, timeout, None).is_ok() && fds[0].any() == Some(true) {
+            let _ = self.waker.read();
+        }
+    }
+
+    fn read_rings(&mut self) {
+        let pass = self.reader.read();
+        let mut must_catch_up = pass.full_since.is_some();
+        for (time, item) in pass.items {
+            match item {
+                Item::Map(request) => self.processes.map(time, &request.borrow()),
+                Item::Record(Body::Lost { records, .. }) => {
+                    must_catch_up = true;
+                    self.processes.follow(time, Body::Lost { cpu: None, records });
+                }
+                Item::Record(body) => {
+                    if let Some(bursts) = &mut self.bursts {
+                        bursts.observe(time, &body);
+                    }
+                    if let (Some(polling), Body::Fork { .. } | Body::Exec { .. }) = (&mut self.polling, &body)
+                    {
+                        polling.note_birth(time);
+                    }
+                    self.processes.follow(time, body);
+                }
+            }
+        }
+        if let Some(time) = pass.full_since {
+            self.processes.follow(time, Body::Blind);
+        }
+        if must_catch_up {
+            log::info!("the side band overflowed, so the processes are read again from /proc");
+            self.processes.catch_up(&[]);
+        }
+        if pass.has_read_any {
+            self.backoff.after_reading(time::now());
+        }
+    }
+
+    fn after_drain(&mut self, switches: u64, data_mappings: &[u8]) {
+        for entry in entries(data_mappings) {
+            if let Some((time, Parsed::Map(request))) = self.layout.parse(data_mappings, entry, 0) {
+                self.processes.map(time, &request);
+            }
+        }
+        for pid in self.unknown_processes.try_iter() {
+            self.processes.describe(time::now(), pid);
+        }
+        self.processes.hand_over();
+        if let Some(polling) = &mut self.polling {
+            polling.note_switches(switches, self.processes.thread_counts());
+        }
+    }
+}
