@@ -21,7 +21,7 @@ pub use kernel::machine::boot_id;
 #[doc(hidden)]
 pub use runtimes::fuzzing;
 pub use source::{live, perf_data};
-pub use tracker::Content;
+pub use tracker::EventOptions;
 
 /// Makes property tests quick and repeatable.
 #[cfg(test)]

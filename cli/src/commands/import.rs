@@ -110,7 +110,7 @@ impl ImportArgs {
                     event: self.event.clone(),
                     written: stored.and_then(|metadata| metadata.modified().ok()),
                     build_id_cache: build_id_cache(),
-                    content: self.naming.content(),
+                    event_options: self.naming.event_options(),
                 };
                 match PerfDataReader::new(file, options) {
                     Err(PerfDataError::NotPerfData) => bail!(NEITHER),

@@ -167,9 +167,9 @@ impl RecordArgs {
         options.schedule =
             Schedule { delay: self.delay.unwrap_or_default(), duration: self.duration, control };
         (options.off_cpu, options.memory) = (self.off_cpu, self.memory);
-        options.content.no_arguments = self.no_args;
-        options.content.jit_markers = self.jit_markers;
-        options.content.modules = self.perf_maps.is_some();
+        options.event_options.no_arguments = self.no_args;
+        options.event_options.jit_markers = self.jit_markers;
+        options.event_options.modules = self.perf_maps.is_some();
         Ok(options)
     }
 

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::{Args, ValueHint, value_parser};
 use forkprof_binary::symbols::SymbolOptions;
 use forkprof_converter as converter;
-use forkprof_recorder::Content;
+use forkprof_recorder::EventOptions;
 use forkprof_recorder::live::{self, DEFAULT_RATE, DEFAULT_STACK_SIZE, MAX_RATE, MAX_STACK_SIZE};
 
 use crate::failure::Failure;
@@ -62,15 +62,15 @@ impl SamplingArgs {
             stack_size: self.stack_size.unwrap_or(DEFAULT_STACK_SIZE),
             jit: self.jit,
             wait_children: self.wait_children,
-            content: naming.content(),
+            event_options: naming.event_options(),
             ..live::Options::default()
         }
     }
 }
 
 impl NamingArgs {
-    pub fn content(&self) -> Content {
-        Content { symbol_dirs: self.symbol_dir.clone(), ..Content::default() }
+    pub fn event_options(&self) -> EventOptions {
+        EventOptions { symbol_dirs: self.symbol_dir.clone(), ..EventOptions::default() }
     }
 
     pub fn options(&self) -> Result<converter::Options, Failure> {

@@ -1,35 +1,34 @@
 //! Follows processes, threads and mappings through ordered records, and turns them into events.
 //!
-//! It does no I/O of its own: files and `/proc` reach it as records, so tests can script it.
+//! It opens no mapped file and reads nothing of `/proc`: both reach it as records, so tests can script it. It does
+//! read from the files that it is given, and from their debug files, when it needs their unwind tables.
 
 mod address_space;
-mod clock;
+mod cpu_time;
 mod frames;
 mod jit;
-mod lifecycle;
+mod processes;
 mod range_map;
-mod recovery;
-mod samples;
-mod scheduling;
+mod stacks;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::event::{Ending, Event, FrameId};
-use crate::ids::{Pid, Task, Tid};
-use crate::record::{Body, Cpu, Record, Storm, Trigger};
+use crate::event::{Ending, Event};
+use crate::ids::{Pid, Task};
+use crate::record::{Body, Record, Sample, Storm, Trigger};
 use crate::runtimes::JitEntry;
-use address_space::AddressSpace;
-use clock::{Clock, Timing};
+use cpu_time::{CpuTime, Timing};
 use frames::{Frames, Output};
+use processes::Processes;
+use stacks::Stacks;
+use threads::Threads;
 
 /// What to put in the events, whatever the source of the records.
 #[derive(Debug, Default, Clone)]
-pub struct Content {
+pub struct EventOptions {
     /// Leave out command lines.
     pub no_arguments: bool,
     /// Report each JIT compilation.
@@ -42,7 +41,7 @@ pub struct Content {
 
 #[derive(Default)]
 pub(crate) struct TrackerOptions {
-    pub content: Content,
+    pub event_options: EventOptions,
     pub interval_ns: u64,
     pub kernel_sampled: bool,
     /// Whether switch records tell when threads run. Without them, samples alone tell the CPU time.
@@ -53,132 +52,73 @@ pub(crate) struct TrackerOptions {
 }
 
 pub(crate) struct Tracker {
-    options: TrackerOptions,
-    processes: FxHashMap<Pid, Process>,
-    threads: FxHashMap<Tid, Thread>,
-    cpus: Vec<CpuState>,
-    /// The command has been forked, or is about to be, and its exec has not come yet.
-    is_launching: bool,
-    timing: Timing,
-    /// `None` while sampling is off.
-    sampling_since: Option<u64>,
-    is_polling: bool,
-    is_blind: bool,
-    /// Processes that showed up unannounced, of which a snapshot is wanted.
-    strangers: Vec<Pid>,
-    frames: Frames,
+    event_options: EventOptions,
+    processes: Processes,
+    stacks: Stacks,
     output: Output,
-    scratch: Vec<FrameId>,
-}
-
-struct Process {
-    parent: Pid,
-    name: Arc<str>,
-    start: u64,
-    threads: FxHashSet<Tid>,
-    space: AddressSpace,
-    /// Within exec, the user registers are still those of the old program.
-    is_in_exec: bool,
-    was_sampled: bool,
-}
-
-struct Thread {
-    pid: Pid,
-    name: Arc<str>,
-    start: u64,
-    clock: Clock,
-    last_stack: Vec<FrameId>,
-    blocked_since: Option<u64>,
-    /// Leaf first; empty where the kernel gave none.
-    blocking_stack: Vec<FrameId>,
-    /// The event whose samples count, by CPU and trigger: attaching can give a new thread two.
-    sources: Vec<(Cpu, Trigger, u64)>,
-}
-
-#[derive(Default, Clone, Copy)]
-struct CpuState {
-    occupant: Option<Tid>,
-    last_record: u64,
-    /// Ticks are being dropped or throttled here, until the next sample.
-    drops_samples: bool,
-    /// Its ring has no room for switches, so nothing would stop a clock that started here.
-    is_full: bool,
-    /// Who ran here when the ring filled, and when that was.
-    interrupted: Option<(Tid, u64)>,
-    /// Records were lost just before the next one.
-    pending_loss: u64,
-}
-
-impl CpuState {
-    /// A record of a thread here shows that its ring takes at least switches again.
-    fn hear(&mut self, time: u64) {
-        (self.last_record, self.is_full, self.interrupted, self.pending_loss) = (time, false, None, 0);
-    }
 }
 
 impl Tracker {
     pub fn new(options: TrackerOptions) -> Self {
+        let TrackerOptions { event_options, interval_ns, kernel_sampled, has_switches, off_cpu, own_pid } =
+            options;
+        let timing = Timing { interval_ns: interval_ns.max(1), kernel_sampled, storm: Storm::Calm };
+        let threads = Threads::new(CpuTime::new(timing, has_switches), off_cpu);
         Self {
-            processes: FxHashMap::default(),
-            threads: FxHashMap::default(),
-            cpus: Vec::new(),
-            is_launching: false,
-            timing: Timing {
-                interval_ns: options.interval_ns.max(1),
-                kernel_sampled: options.kernel_sampled,
-                storm: Storm::Calm,
-            },
-            sampling_since: Some(0),
-            is_polling: false,
-            is_blind: false,
-            strangers: Vec::new(),
-            frames: Frames::new(options.content.symbol_dirs.as_slice().into()),
+            processes: Processes::new(threads, own_pid, event_options.modules),
+            stacks: Stacks::new(Frames::new(event_options.symbol_dirs.as_slice().into())),
             output: Output::default(),
-            scratch: Vec::new(),
-            options,
+            event_options,
         }
     }
 
     pub fn apply(&mut self, Record { time, body }: Record) {
+        let Self { processes, output, .. } = self;
+        let threads = &mut processes.threads;
         match body {
             Body::Sample(sample) => self.sample(time, &sample),
-            Body::SwitchIn { tid, cpu } => self.switch_in(time, tid, cpu),
-            Body::SwitchOut { tid, cpu, preempted } => self.switch_out(time, tid, cpu, preempted),
-            Body::Fork { task, parent } => self.fork(time, task, parent),
-            Body::Exit { task } => self.exit(time, task),
-            Body::Exec { task, cpu, name } => self.exec(time, task.pid, cpu, name),
-            Body::Rename { task, name } => self.rename(time, task, name),
-            Body::Map { pid, mapping } => self.map(time, pid, *mapping),
-            Body::Lost { cpu, records } => self.lost(time, cpu, records),
+            Body::SwitchIn { tid, cpu } => threads.switch_in(time, tid, cpu, output),
+            Body::SwitchOut { tid, cpu, preempted } => threads.switch_out(time, tid, cpu, preempted, output),
+            Body::Fork { task, parent } => processes.fork(time, task, parent, output),
+            Body::Exit { task } => processes.exit(time, task, output),
+            Body::Exec { task, cpu, name } => processes.exec(time, task.pid, cpu, name, output),
+            Body::Rename { task, name } => processes.rename(time, task, name, output),
+            Body::Map { pid, mapping } => processes.map(time, pid, *mapping, output),
+            Body::Lost { cpu, records } => {
+                output.push(Event::Lost { span: threads.cpu_time.lose(time, cpu, records), records });
+            }
             Body::Throttled { cpu } => {
-                self.cpu(cpu).drops_samples = true;
-                self.output.push(Event::Throttled { time });
+                threads.cpu_time.throttle(cpu);
+                output.push(Event::Throttled { time });
             }
-            Body::RingFull { cpu, shortage } => self.ring_full(time, cpu, shortage),
-            Body::Blind => (self.is_blind, self.is_launching) = (true, false),
-            Body::Snapshot(snapshot) => self.adopt(time, *snapshot),
-            Body::CaughtUp { alive } => self.catch_up(time, &alive),
-            Body::Arguments { pid, read_from, arguments } => self.arguments(pid, read_from, arguments.into()),
-            Body::JitEntry { task, entry } => self.announce(time, task, *entry),
+            Body::RingFull { cpu, shortage } => threads.cpu_time.ring_full(time, cpu, shortage),
+            Body::Blind => processes.go_blind(),
+            Body::Snapshot(snapshot) => processes.adopt(time, *snapshot, output),
+            Body::CaughtUp { alive } => processes.catch_up(time, &alive, output),
+            Body::Arguments { pid, read_from, arguments } => {
+                if processes.accept_arguments(pid, read_from, &arguments, output)
+                    && !self.event_options.no_arguments
+                {
+                    output.push(Event::Arguments { pid, arguments: arguments.into() });
+                }
+            }
+            Body::JitEntry { task, entry } => self.jit_entry(time, task, *entry),
             Body::Memory { pid, resident_kib, peak_kib } => {
-                self.output.push(Event::Memory { time, pid, resident_kib, peak_kib });
+                output.push(Event::Memory { time, pid, resident_kib, peak_kib });
             }
-            Body::Sampling { on } => self.set_sampling(time, on),
-            Body::Storm(storm) => {
-                self.charge_all(time);
-                self.timing.storm = storm;
-            }
-            Body::Polling { on } => self.set_polling(time, on),
-            Body::Ran { tid, cpu_ns } => self.ran(time, tid, cpu_ns),
+            Body::Sampling { on } => threads.set_sampling(time, on, output),
+            Body::Storm(storm) => threads.cpu_time.set_storm(time, storm, output),
+            Body::Polling { on } => threads.cpu_time.set_polling(time, on),
+            Body::Ran { tid, cpu_ns } => threads.cpu_time.polled(time, tid, cpu_ns, output),
             Body::RunStarted { launches } => {
-                self.is_launching = launches;
-                self.output.push(Event::RunStarted { time });
+                processes.set_launching(launches);
+                output.push(Event::RunStarted { time });
             }
             Body::RunEnded { pid, exit_status, charged_ns } => {
-                self.end_process(time, pid, Ending::StillRunning);
-                self.output.push(Event::RunEnded { time, pid, exit_status, charged_ns });
+                processes.end(time, pid, Ending::StillRunning, output);
+                output.push(Event::RunEnded { time, pid, exit_status, charged_ns });
             }
-            Body::Note(note) => self.output.push(Event::Note(note)),
+            Body::Note(note) => output.push(Event::Note(note)),
         }
     }
 
@@ -188,36 +128,73 @@ impl Tracker {
 
     /// Takes the events so far. Every record up to `time` has been applied.
     pub fn flush(&mut self, time: u64) -> Vec<Event> {
-        self.charge_all(time);
-        self.frames.retire_unused(&mut self.output);
+        self.processes.threads.cpu_time.charge_all(time, &mut self.output);
+        self.report_modules();
+        self.stacks.frames.retire_unused(&mut self.output);
         std::mem::take(&mut self.output.events)
     }
 
     /// Ends whatever still runs, and takes the last events.
     pub fn finish(mut self, time: u64) -> Vec<Event> {
-        let mut alive: Vec<_> = self.processes.keys().copied().collect();
-        alive.sort_unstable();
-        for pid in alive {
-            self.end_process(time, pid, Ending::StillRunning);
-        }
+        self.processes.end_all(time, &mut self.output);
+        self.report_modules();
         self.output.events
     }
 
+    /// The processes that were met without their forks, of which a snapshot is wanted.
     pub fn take_unknown_processes(&mut self) -> Vec<Pid> {
-        std::mem::take(&mut self.strangers)
+        std::mem::take(&mut self.processes.unknown)
     }
 
-    fn announce(&mut self, time: u64, Task { pid, tid }: Task, entry: JitEntry) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
+    fn sample(&mut self, time: u64, sample: &Sample) {
+        let Self { processes, stacks, output, .. } = self;
+        let task @ Task { pid, tid } = sample.raw.task;
+        if !processes.threads.cpu_time.is_sampling() || processes.is_ours(pid) {
+            return;
+        }
+        if sample.trigger == Trigger::Tick {
+            processes.meet_task(time, task, output);
+        }
+        if !processes.threads.reach_sample(time, sample) {
+            return;
+        }
+        if processes.is_blind() {
+            processes.threads.cpu_time.discard_sample(tid);
+            return output.push(Event::Lost { span: time..time, records: 1 });
+        }
+        let kind = processes.threads.cpu_time.count_sample(time, sample, output);
+        if kind.is_none() && sample.trigger != Trigger::Switch {
+            return;
+        }
+        let frames = stacks.unwind(sample, processes.get_mut(pid), output);
+        let Some(thread) = processes.threads.get_mut(tid) else { return };
+        match kind {
+            None => frames.clone_into(&mut thread.blocking_stack),
+            Some(kind) => {
+                let stack = thread.change_stack(frames);
+                output.push(Event::Sample { time, tid, kind, weight_ns: sample.weight_ns, stack });
+            }
+        }
+    }
+
+    fn jit_entry(&mut self, time: u64, Task { pid, tid }: Task, entry: JitEntry) {
+        let Some(process) = self.processes.get_mut(pid) else { return };
         match entry {
             JitEntry::Region { span, name } => self.output.push(Event::Region { span, pid, tid, name }),
             JitEntry::Moved { from, to } => process.space.jit.relocate(from, to, time, &mut self.output),
             JitEntry::Code { start, code } => {
-                if self.options.content.jit_markers {
+                if self.event_options.jit_markers {
                     self.output.push(Event::Compiled { time, pid, name: code.name.clone() });
                 }
                 process.space.jit.load(start, code, time, &mut self.output);
             }
+        }
+    }
+
+    fn report_modules(&mut self) {
+        for (pid, space) in self.processes.ended_spaces.iter_mut().flat_map(|spaces| spaces.drain(..)) {
+            let modules = space.modules(&mut self.stacks.frames, &mut self.output);
+            self.output.push(Event::Modules { pid, modules });
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The tracker, on scripted records. Times are microseconds, and the interval is 1,000 of them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use proptest::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::*;
-use crate::event::{Origin, Place, Reason};
+use crate::event::{FrameId, Origin, Place, Reason};
+use crate::ids::Tid;
 use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample, Shortage};
 use crate::runtimes::JitCode;
 
@@ -24,12 +27,12 @@ fn task(pid: u32, tid: u32) -> Task {
 impl Script {
     /// Process 10 has been launched, and runs on CPU 0.
     fn new() -> Self {
-        let options = TrackerOptions {
-            interval_ns: 1000,
-            has_switches: true,
-            own_pid: Some(Pid(OWN)),
-            ..TrackerOptions::default()
-        };
+        Self::with(TrackerOptions::default())
+    }
+
+    fn with(options: TrackerOptions) -> Self {
+        let options =
+            TrackerOptions { interval_ns: 1000, has_switches: true, own_pid: Some(Pid(OWN)), ..options };
         let mut script = Self { tracker: Tracker::new(options), time: 1 };
         script.then(Body::RunStarted { launches: true }).fork(10, 10, OWN).exec(10, "first");
         script
@@ -281,8 +284,7 @@ fn a_short_task_that_lost_samples_stands_for_no_other() {
 
 #[test]
 fn a_wait_that_began_before_the_sampling_counts_from_its_start() {
-    let mut script = Script::new();
-    script.tracker.options.off_cpu = true;
+    let mut script = Script::with(TrackerOptions { off_cpu: true, ..TrackerOptions::default() });
     script.map(10, 1..2, Some("a")).fork(10, 11, 10).then(Body::Sampling { on: false });
     script.after(500).then(Body::Sampling { on: true }).after(1000).tick(10, 10, 1);
     let wait = |event: &Event| match event {

@@ -3,7 +3,7 @@
 use super::schedule::Schedule;
 use crate::error::Error;
 use crate::kernel::{self, Plan, Rings, machine, time};
-use crate::tracker::Content;
+use crate::tracker::EventOptions;
 
 /// A 48 KiB stack fits with room to spare, and the sample stays within a record's 64 KiB.
 pub const DEFAULT_STACK_SIZE: u32 = 60 << 10;
@@ -26,7 +26,7 @@ pub struct Options {
     /// Ask runtimes to describe their code, and clean up after them.
     pub jit: bool,
     pub schedule: Schedule,
-    pub content: Content,
+    pub event_options: EventOptions,
 }
 
 impl Default for Options {
@@ -41,7 +41,7 @@ impl Default for Options {
             memory: false,
             jit: false,
             schedule: Schedule::default(),
-            content: Content::default(),
+            event_options: EventOptions::default(),
         }
     }
 }

@@ -45,7 +45,7 @@ impl Files {
         Self {
             by_build_id: BuildSearch {
                 perf_cache: options.build_id_cache.clone(),
-                symbol_dirs: options.content.symbol_dirs.clone(),
+                symbol_dirs: options.event_options.symbol_dirs.clone(),
             },
             written_unix: written.map(|since| since.as_nanos() as u64),
             known: FxHashMap::default(),

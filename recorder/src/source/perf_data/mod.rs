@@ -31,7 +31,7 @@ use std::time::SystemTime;
 
 pub use reader::PerfDataReader;
 
-use crate::tracker::Content;
+use crate::tracker::EventOptions;
 
 /// What a perf.data starts with.
 pub const MAGIC: &[u8; 8] = b"PERFILE2";
@@ -46,7 +46,7 @@ pub struct Options {
     pub written: Option<SystemTime>,
     /// The folder that holds perf's `.build-id`.
     pub build_id_cache: Option<PathBuf>,
-    pub content: Content,
+    pub event_options: EventOptions,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -128,7 +128,7 @@ impl<R: Read> Source<R> {
             ..Setup::default()
         };
         let tracker = Tracker::new(TrackerOptions {
-            content: options.content,
+            event_options: options.event_options,
             interval_ns: setup.interval_ns,
             kernel_sampled: setup.kernel_sampled,
             ..TrackerOptions::default()

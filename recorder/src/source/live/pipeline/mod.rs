@@ -226,7 +226,7 @@ fn setup(options: &Options, plan: &Plan) -> Setup {
 
 fn tracker_options(options: &Options, plan: &Plan) -> TrackerOptions {
     TrackerOptions {
-        content: options.content.clone(),
+        event_options: options.event_options.clone(),
         interval_ns: plan.interval_ns,
         kernel_sampled: plan.kernel,
         has_switches: true,

@@ -5,6 +5,8 @@ use crate::record::{Cpu, Storm};
 
 #[derive(Default)]
 pub(super) struct Clock {
+    /// When the thread was born.
+    pub start: u64,
     pub cpu_ns: u64,
     pub switches: u64,
     /// Where the thread runs, and up to when it has been charged for that.
@@ -22,13 +24,17 @@ pub(super) struct Clock {
 
 /// What is the same for all threads.
 #[derive(Clone, Copy)]
-pub(super) struct Timing {
+pub(in crate::tracker) struct Timing {
     pub interval_ns: u64,
     pub kernel_sampled: bool,
     pub storm: Storm,
 }
 
 impl Clock {
+    pub fn new(start: u64) -> Self {
+        Self { start, ..Self::default() }
+    }
+
     pub fn cpu(&self) -> Option<Cpu> {
         self.running.map(|(cpu, _)| cpu)
     }
