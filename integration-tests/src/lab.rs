@@ -36,10 +36,14 @@ fn build_tool() -> PathBuf {
     {
         cargo.env_remove(name);
     }
-    let built = cargo.args(["build", "--package=forkprof", "--message-format=json"]).output().unwrap();
+    // With a test among the targets, the dependencies get the features that `cargo test --workspace` gave them.
+    cargo.args(["build", "--workspace", "--bin=forkprof", "--test=cases", "--message-format=json"]);
+    let built = cargo.output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
-    messages.filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from)).last().unwrap()
+    let mut executables =
+        messages.filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from));
+    executables.find(|path| path.ends_with("forkprof")).unwrap()
 }
 
 /// The turn is a lock on a file, since nextest gives each test a process of its own.
