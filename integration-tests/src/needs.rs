@@ -23,7 +23,8 @@ pub fn has(tools: &[&str]) -> bool {
 pub fn has_kernel_access() -> bool {
     let found = Command::new(crate::lab::tool()).arg("doctor").output().unwrap().stdout;
     let allows = |line: &str| line.starts_with("Kernel stacks") && line.ends_with("yes");
-    String::from_utf8_lossy(&found).lines().any(allows) || skip("root or CAP_PERFMON")
+    String::from_utf8_lossy(&found).lines().any(allows)
+        || skip("root, or kernel.perf_event_paranoid at 1 or lower")
 }
 
 pub fn has_namespaces() -> bool {

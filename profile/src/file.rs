@@ -1,20 +1,29 @@
 //! Files that are written whole or not at all.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::fs::{self, File, FileType, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 const BUFFER_SIZE: usize = 64 << 10;
 
+/// What a path leads to.
+enum Destination {
+    /// A file that the shell has already opened as the user wants it.
+    Descriptor,
+    /// A device or a pipe.
+    Stream(FileType),
+    /// A regular file or the place for one, after all links.
+    File(PathBuf),
+}
+
 /// Writes to `path` as a user means it: through a link, or into a device or a pipe.
-/// A regular file is left as it was unless all goes well.
+/// A regular file is left as it was unless all goes well, and a program is never replaced.
 pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    match fs::canonicalize(path) {
-        _ if is_descriptor(path) => fill(&File::options().append(true).open(path)?, contents),
-        Ok(target) if target.is_file() => replace(&target, contents),
-        _ if fs::symlink_metadata(path).is_ok() => fill(&File::create(path)?, contents),
-        _ => replace(path, contents),
+    match destination(path)? {
+        Destination::Descriptor => fill(&File::options().append(true).open(path)?, contents),
+        Destination::Stream(_) => fill(&File::create(path)?, contents),
+        Destination::File(target) => replace(&target, contents),
     }
 }
 
@@ -31,16 +40,39 @@ pub fn replace(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<
 
 /// Fails where [`write`] would fail at once.
 pub fn check(path: &Path) -> io::Result<()> {
-    match fs::canonicalize(path) {
-        Ok(target) if target.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        _ if is_descriptor(path) => fs::metadata(path).map(drop),
-        Ok(target) if target.is_file() => draft_for(&target).map(drop),
-        _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
-        _ => match fs::symlink_metadata(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => draft_for(path).map(drop),
-            existing => existing.map(drop),
+    match destination(path)? {
+        Destination::Descriptor => Ok(()),
+        // Opening a pipe would wait for its reader, and closing it would end the reader.
+        Destination::Stream(kind) if kind.is_fifo() => Ok(()),
+        Destination::Stream(_) => File::options().write(true).open(path).map(drop),
+        Destination::File(target) => draft_for(&target).map(drop),
+    }
+}
+
+fn destination(path: &Path) -> io::Result<Destination> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        found if is_descriptor(path) => found.map(|_| Destination::Descriptor),
+        Ok(found) if !found.is_file() => Ok(Destination::Stream(found.file_type())),
+        Ok(_) if is_program(path) => Err(io::Error::other("it is a program or a library")),
+        Ok(_) => fs::canonicalize(path).map(Destination::File),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            Err(io::ErrorKind::IsADirectory.into())
+        }
+        // A loop of links is another error than `NotFound`, so this ends.
+        Err(_) => match fs::read_link(path) {
+            Ok(target) => destination(&folder_of(path).join(target)),
+            Err(_) => Ok(Destination::File(path.into())),
         },
     }
+}
+
+/// Goes by the contents, since some file systems call every file executable.
+fn is_program(path: &Path) -> bool {
+    let mut start = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && (start == *b"\x7fELF" || start.starts_with(b"#!"))
 }
 
 /// Whether `path` stands for a descriptor, whose file the shell has already opened as the user wants it.

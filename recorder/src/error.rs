@@ -10,14 +10,16 @@ use crate::ids::Pid;
 pub enum Error {
     #[error(
         "kernel.perf_event_paranoid is {0}, which forbids all profiling by ordinary users; \
-         run `sudo sysctl kernel.perf_event_paranoid=2`, or give forkprof CAP_PERFMON"
+         run `sudo sysctl kernel.perf_event_paranoid=2`, or with 1 to see the kernel's stacks too \
+         (on the host, if this is a container)"
     )]
     Paranoid(i64),
     #[error(
         "a seccomp filter blocks perf_event_open, as it does by default in containers; start the container \
-         with `--cap-add PERFMON` or `--security-opt seccomp=unconfined`"
+         with `--cap-add PERFMON` or `--security-opt seccomp=unconfined`{}",
+        if *paranoid > 2 { ", and run `sudo sysctl kernel.perf_event_paranoid=2` on its host" } else { "" }
     )]
-    Seccomp,
+    Seccomp { paranoid: i64 },
     #[error(
         "a security module (SELinux, AppArmor or lockdown) denies perf_event_open; allow perf events in its policy"
     )]

@@ -17,6 +17,7 @@ use crate::answers::verdict::{EXIT_STATUS, VerdictArgs};
 use crate::comparing::{Runner, Side, Stop, rate};
 use crate::failure::{BAD_INPUT, Failure, Outcome};
 use crate::recording::arguments::{NamingArgs, SamplingArgs};
+use crate::recording::inputs;
 
 const MOST_RUNS: i64 = 100_000;
 
@@ -67,11 +68,11 @@ impl CompareArgs {
         let mut profiles = match self.record() {
             Ok(profiles) => profiles,
             Err(Stop::Failure(failure)) => return Err(Failure { status: BAD_INPUT, ..failure }),
-            Err(Stop::Signal(signal)) => {
-                return Err(Failure {
-                    status: 128 + signal as u8,
-                    error: anyhow!("interrupted; there is no verdict"),
-                });
+            Err(Stop::Interrupted(interruption)) => {
+                let status = 128 + interruption.signal as u8;
+                Failure { status, error: anyhow!("interrupted; there is no verdict") }.report();
+                interruption.die_if_typed();
+                return Ok(status);
             }
         };
         for (profile, command) in profiles.iter_mut().zip([&self.base, &self.new]) {
@@ -97,6 +98,12 @@ impl CompareArgs {
         self.for_each_kept(|_, path| {
             fs::create_dir_all(file::folder_of(path)).and_then(|()| file::check(path))
         })?;
+        let commands = ["/bin/sh".into(), self.base.clone(), self.new.clone()];
+        for path in
+            Side::BOTH.into_iter().filter_map(|side| self.kept_path(side)).chain(self.verdict.svg.clone())
+        {
+            inputs::check_not_named(&path, &commands)?;
+        }
         self.verdict.svg.iter().try_for_each(|svg| output::check_target(svg, []))
     }
 
@@ -114,10 +121,13 @@ impl CompareArgs {
         runner.record(self.runs, options, naming)
     }
 
+    fn kept_path(&self, side: Side) -> Option<PathBuf> {
+        Some(self.keep.as_ref()?.join(format!("{}.json.gz", side.name())))
+    }
+
     fn for_each_kept(&self, act: impl Fn(Side, &Path) -> io::Result<()>) -> Result<(), Failure> {
-        let Some(folder) = &self.keep else { return Ok(()) };
         Side::BOTH.into_iter().try_for_each(|side| {
-            let path = folder.join(format!("{}.json.gz", side.name()));
+            let Some(path) = self.kept_path(side) else { return Ok(()) };
             act(side, &path).map_err(|error| {
                 Failure::bad_input(anyhow!("cannot write {}: {error}; choose another --keep", path.display()))
             })

@@ -6,21 +6,20 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::{ArgGroup, Args, ValueHint, value_parser};
-use crossbeam_channel::{Receiver, RecvTimeoutError};
-use forkprof_converter::{self as converter, Converted, Converter, quote};
+use forkprof_converter::{self as converter, Converted, quote};
 use forkprof_profile::file;
 use forkprof_profile::model::Profile;
 use forkprof_recorder::Pid;
-use forkprof_recorder::event::Event;
-use forkprof_recorder::live::{self, Control, Delay, Schedule, Session, Signals};
+use forkprof_recorder::live::{self, Control, Delay, Interruption, Schedule, Session, Signals};
 use nix::sys::signal::Signal;
 
 use crate::answers::verdict::percentage;
 use crate::failure::{Failure, Outcome};
-use crate::recording::Consumer;
 use crate::recording::arguments::{NamingArgs, SamplingArgs};
+use crate::recording::conversion::{Conversion, convert};
 use crate::recording::delivery::{DeliveryArgs, explain, rescue, shell_name};
-use crate::recording::spool::{self, FLUSH_INTERVAL, Spool, SpoolFile};
+use crate::recording::spool::{self, Spool, SpoolFile};
+use crate::recording::{Consumer, inputs};
 
 const LONGEST_NAME: usize = 60;
 /// A second Ctrl-C must not cost the profile, but a slow server or pipe must not hold the user either.
@@ -31,7 +30,8 @@ const WRITING_PATIENCE: Duration = Duration::from_secs(2);
     group = ArgGroup::new("target").args(["command", "pid"]).required(true),
     override_usage = "forkprof record [OPTIONS] -- COMMAND [ARGUMENT]...\n       forkprof record [OPTIONS] --pid PID",
     after_help = "Exit status: the command's own, or 128+N if signal N ended it; 127 if it was not found, 126 if \
-                  it cannot be run, 125 if forkprof failed, and 2 for a usage error."
+                  it cannot be run, 125 if forkprof failed, and 2 for a usage error. If a terminal's Ctrl-C kills \
+                  the command, forkprof writes the profile and then dies of the same signal."
 )]
 pub struct RecordArgs {
     /// The command to run, and its arguments
@@ -77,7 +77,7 @@ pub struct RecordArgs {
     #[arg(short = 'D', long, value_name = "MS", value_parser = delay, allow_negative_numbers = true)]
     delay: Option<Delay>,
 
-    /// Take perf's enable, disable and ping from fifo:CTL[,ACK] or fd:CTL[,ACK]
+    /// Take perf's commands, such as enable, disable and stop, from fifo:CTL[,ACK] or fd:CTL[,ACK]
     #[arg(long, value_name = "CHANNEL")]
     control: Option<Control>,
 
@@ -105,7 +105,8 @@ pub struct RecordArgs {
 #[derive(Default)]
 struct Ending {
     status: u8,
-    interrupted_by: Option<i32>,
+    killed_by: Option<i32>,
+    interrupted_by: Option<Interruption>,
     /// What kept a later run from starting.
     failure: Option<Failure>,
 }
@@ -114,23 +115,31 @@ impl RecordArgs {
     pub fn run(self) -> Outcome {
         let session_options = self.session_options()?;
         let converter_options = self.converter_options()?;
-        self.delivery.check()?;
+        self.check_output()?;
         let signals = Signals::hold()?;
         let (spool, spool_file) = self.create_spool()?.unzip();
-        let (consumer, events) = Consumer::start(move |events| consume(&events, spool, converter_options))?;
+        let launches = self.pid.is_none();
+        let (consumer, events) =
+            Consumer::start(move |events| convert(&events, spool, converter_options, launches))?;
         let started = Session::start(session_options, &signals, events).map_err(Failure::from);
         let (ending, session) = started
             .and_then(|mut session| Ok((self.drive(&mut session)?, session)))
-            .inspect_err(|_| spool_file.iter().for_each(SpoolFile::remove))?;
+            .inspect_err(|_| remove(spool_file.as_ref()))?;
         let stopped = session.finish();
 
         let (Converted { mut profile, perf_maps }, spooled) = signals.hold_for(WRITING_PATIENCE, || {
             let spool_file = spool_file.as_ref();
-            let (converted, spooled) =
+            let Conversion { converted, spooled, audit } =
                 consumer.finish().map_err(|failure| offer_recovery(failure, spool_file, None))?;
+            // A signal can end the command before it has begun, and a failure of our own has a better message.
+            if ending.interrupted_by.is_none() && stopped.is_ok() {
+                audit.check().inspect_err(|_| remove(spool_file))?;
+            }
             let saved = self.delivery.save(&converted.profile);
             saved.map_err(|failure| offer_recovery(failure, spool_file, Some(&converted.profile)))?;
-            spool_file.into_iter().filter(|_| !self.keep_spool).for_each(SpoolFile::remove);
+            if !self.keep_spool {
+                remove(spool_file);
+            }
             Ok::<_, Failure>((converted, spooled))
         })?;
         self.delivery.print_summary(&mut profile);
@@ -148,12 +157,25 @@ impl RecordArgs {
         if ending.status == 0 {
             self.check_loss(&profile)?;
         }
-        if ending.interrupted_by.is_none_or(|signal| signal == Signal::SIGINT as i32) {
+        if ending.interrupted_by.is_none_or(|interruption| interruption.signal == Signal::SIGINT as i32) {
             self.delivery.show();
+        }
+        if let Some(interruption) = ending.interrupted_by
+            && ending.killed_by == Some(interruption.signal)
+        {
+            interruption.die_if_typed();
         }
         // Freeing it piece by piece would only keep the user waiting.
         std::mem::forget(profile);
         Ok(ending.status)
+    }
+
+    fn check_output(&self) -> Result<(), Failure> {
+        if self.pid.is_none() {
+            inputs::check_not_named(&self.delivery.output, &self.command)?;
+            inputs::check_not_stdin(&self.delivery.output)?;
+        }
+        self.delivery.check()
     }
 
     fn session_options(&self) -> Result<live::Options, Failure> {
@@ -225,7 +247,9 @@ impl RecordArgs {
         for run in 0..self.iteration_count {
             match session.run(&self.command, None) {
                 Ok(outcome) => {
-                    (ending.status, ending.interrupted_by) = (outcome.exit_status, outcome.interrupted_by)
+                    ending.status = outcome.exit_status;
+                    ending.killed_by = outcome.killed_by;
+                    ending.interrupted_by = outcome.interrupted_by;
                 }
                 Err(error) if run == 0 => return Err(error.into()),
                 Err(error) => return Ok(Ending { failure: Some(error.into()), ..ending }),
@@ -248,26 +272,10 @@ impl RecordArgs {
     }
 }
 
-/// Also tells whether the spool is whole.
-fn consume(
-    events: &Receiver<Vec<Event>>,
-    mut spool: Option<Spool>,
-    options: converter::Options,
-) -> (Converted, std::io::Result<()>) {
-    live::raise_priority();
-    let mut converter = Converter::new(options);
-    loop {
-        let batch = match events.recv_timeout(FLUSH_INTERVAL) {
-            Err(RecvTimeoutError::Disconnected) => break,
-            batch => batch.unwrap_or_default(),
-        };
-        if let Some(spool) = &mut spool {
-            spool.append(&batch);
-        }
-        converter.add(batch);
+fn remove(spool: Option<&SpoolFile>) {
+    if let Some(spool) = spool {
+        spool.remove();
     }
-    let spooled = spool.map_or(Ok(()), Spool::finish);
-    (converter.finish(), spooled)
 }
 
 /// Says where the recording is. If the command has removed the spool, `profile` is all that is left of it.

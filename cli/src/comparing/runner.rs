@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use forkprof_converter as converter;
 use forkprof_profile::model::Profile;
-use forkprof_recorder::live::{self, Session, Signals};
+use forkprof_recorder::live::{self, Interruption, Session, Signals};
 use forkprof_reporter::plain;
 use indicatif::ProgressBar;
 
@@ -24,7 +24,7 @@ const BAR: &str = "{msg:10} {wide_bar} {pos}/{len} runs, {eta} left";
 
 /// Why the runs ended early.
 pub enum Stop {
-    Signal(i32),
+    Interrupted(Interruption),
     Failure(Failure),
 }
 
@@ -86,7 +86,7 @@ impl<'a> Runner<'a> {
         // Naming the last addresses can take a while, and Ctrl-C has nothing to wait for now.
         drop(self.signals);
         self.progress.finish_and_clear();
-        Ok(consumer.finish()?)
+        Ok(consumer.finish()??)
     }
 
     /// Gives the CPU time of the run.
@@ -102,7 +102,7 @@ impl<'a> Runner<'a> {
         let outcome = session.run(&["/bin/sh".into(), "-c".into(), command.clone()], Some(streams))?;
         self.progress.inc(1);
         match (outcome.interrupted_by, outcome.exit_status) {
-            (Some(signal), _) => Err(Stop::Signal(signal)),
+            (Some(interruption), _) => Err(Stop::Interrupted(interruption)),
             (None, 0) => Ok(Duration::from_nanos(outcome.charged_ns)),
             (None, status) => Err(Failure::bad_input(anyhow!(
                 "the {} command failed with status {status} in {which}: {}{}",

@@ -8,6 +8,9 @@ use forkprof_profile::model::Profile;
 use forkprof_recorder::Pid;
 use forkprof_recorder::event::{Ending, Event, Origin};
 
+use crate::failure::Failure;
+use crate::recording::audit::Audit;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Side {
     Base,
@@ -40,17 +43,20 @@ pub fn convert(
     events: &Receiver<Vec<Event>>,
     turns: Vec<Side>,
     options: &converter::Options,
-) -> [Profile; 2] {
+) -> Result<[Profile; 2], Failure> {
     let mut router = Router { turns: turns.into_iter(), current: Side::Base, processes: HashMap::new() };
     let mut converters = Side::BOTH.map(|_| Converter::new(options.clone()));
+    let mut audit = Audit::default();
     for batch in events {
+        audit.observe(&batch);
         let owners: Vec<_> = batch.iter().map(|event| router.owner(event)).collect();
         for (converter, side) in converters.iter_mut().zip(Side::BOTH) {
             let own = batch.iter().zip(&owners).filter(|(_, owner)| owner.is_none_or(|owner| owner == side));
             converter.add(own.map(|(event, _)| event.clone()));
         }
     }
-    converters.map(|converter| converter.finish().profile)
+    audit.check()?;
+    Ok(converters.map(|converter| converter.finish().profile))
 }
 
 struct Router {

@@ -52,7 +52,11 @@ impl DeliveryArgs {
     }
 
     fn cannot_write(&self, error: &io::Error) -> Failure {
-        Failure::own(anyhow!("cannot write {}: {}", self.output.display(), explain(error)))
+        let name = match self.output.read_link() {
+            Ok(target) => format!("{}, a link to {}", self.output.display(), target.display()),
+            Err(_) => self.output.display().to_string(),
+        };
+        Failure::own(anyhow!("cannot write {}: {}", plain(&name), explain(error)))
     }
 
     pub fn say(&self, message: &str) {

@@ -1,7 +1,10 @@
 //! What the subcommands that make profiles share.
 
 pub mod arguments;
+pub mod audit;
+pub mod conversion;
 pub mod delivery;
+pub mod inputs;
 pub mod spool;
 
 use std::thread::{self, JoinHandle};

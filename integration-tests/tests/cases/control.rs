@@ -112,3 +112,26 @@ fn attaching_to_what_is_not_there_or_not_ours_is_refused() {
     }
     assert_eq!(lab.ok("ls").stdout, "");
 }
+
+#[test]
+fn all_of_perfs_commands_are_acknowledged_and_stop_is_final() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    lab.cc("spend", "-DNAME=late_work -o late");
+    lab.write(
+        "harness",
+        "tell() { echo $1 >control; head -c5 ack | head -n1; }
+         tell 'evlist -v'; tell snapshot; ./spend 100; tell stop; ./late 50; tell enable; ./late 50",
+    );
+    let replies =
+        lab.ok("mkfifo control ack; forkprof record --control fifo:control,ack -- sh harness").stdout;
+    assert_eq!(replies, "ack\n".repeat(4));
+    lab.profile().assert_ms(&["main", "work"], 100.0, 0.2);
+    assert_eq!(lab.profile().ms(&["late_work"]), 0.0);
+}
+
+#[test]
+fn stop_ends_a_recording_that_has_attached() {
+    let lab = Lab::new();
+    lab.ok("mkfifo control; sleep 100 & echo stop >control & forkprof record --control fifo:control --pid $(jobs -p %1); kill %1");
+}

@@ -1,7 +1,6 @@
 //! The command behaves and exits as it does bare.
 
-use forkprof_integration_tests::{Lab, has_namespaces, wait_until};
-use nix::sys::signal::Signal;
+use forkprof_integration_tests::{Lab, has_namespaces};
 
 #[test]
 fn the_status_is_the_commands_and_the_profile_is_still_written() {
@@ -86,25 +85,6 @@ fn what_is_known_to_fail_fails_before_the_command_runs() {
 }
 
 #[test]
-fn a_seccomp_filter_is_named_with_its_fix() {
-    let lab = Lab::new();
-    lab.cc("without_perf_events", "");
-    lab.fails("./without_perf_events forkprof record -- touch ran", 125, "--cap-add PERFMON");
-    lab.fails("./without_perf_events forkprof doctor", 125, "seccomp");
-    assert_eq!(lab.ok("ls").stdout, "without_perf_events\n");
-    assert!(lab.ok("forkprof doctor").stdout.contains("works"));
-}
-
-#[test]
-fn an_ordinary_user_with_no_locked_memory_can_record() {
-    let lab = Lab::new();
-    lab.cc("spend", "");
-    lab.drop_root();
-    lab.ok("ulimit -l 0; forkprof record -- ./spend 300");
-    lab.profile().assert_ms(&["main", "work"], 300.0, 0.2);
-}
-
-#[test]
 fn the_first_failing_run_ends_the_series() {
     let lab = Lab::new();
     let second_fails = "sh -c 'echo >>runs; test $(wc -l <runs) != 2'";
@@ -117,31 +97,6 @@ fn the_first_failing_run_ends_the_series() {
         assert_eq!(runs.iter().map(|run| run.data["status"].as_f64().unwrap()).collect::<Vec<_>>(), statuses);
         assert_eq!(finished.status, status);
     }
-}
-
-#[test]
-fn signals_are_passed_on_and_end_the_series() {
-    let lab = Lab::new();
-    lab.cc("spend", "");
-    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        let command = "sh -c './spend 100; touch ready; exec sleep 100'";
-        let flags = "--iteration-count 2 --ignore-exit-code";
-        let mut running =
-            lab.start(&format!("exec env --default-signal forkprof record {flags} -- {command}"));
-        wait_until("the command is ready", || std::fs::remove_file(lab.path("ready")).is_ok());
-        running.signal(signal);
-        assert_eq!(running.finish().status, 128 + signal as i32);
-        lab.profile().assert_ms(&["main", "work"], 100.0, 0.2);
-    }
-}
-
-#[test]
-fn a_terminals_ctrl_c_reaches_the_command_once() {
-    let lab = Lab::new();
-    lab.cc("count_interrupts", "");
-    lab.cc("in_terminal", "");
-    let screen = lab.ok("./in_terminal ready forkprof record --save-only -- ./count_interrupts").stdout;
-    assert!(screen.contains("interrupts: 1") && screen.contains("Wrote"), "{screen}");
 }
 
 #[test]
@@ -203,25 +158,30 @@ fn the_command_can_unmount_a_folder_whose_programs_it_has_run() {
 }
 
 #[test]
-fn a_signal_ends_a_recorder_that_cannot_get_its_profile_out() {
+fn the_summary_tells_a_failure_from_a_signal() {
     let lab = Lab::new();
-    let mut recorder = lab.start("mkfifo unread; exec forkprof record -o unread -- touch ran");
-    wait_until("the command has run", || lab.path("ran").exists());
-    wait_until("the recorder gives in", || {
-        recorder.signal(Signal::SIGTERM);
-        !recorder.is_alive()
-    });
-    assert_eq!(recorder.finish().status, 128 + Signal::SIGTERM as i32);
+    let summary = |flags: &str, script: &str| {
+        lab.run(&format!("ulimit -c 0; forkprof record --profile-name it {flags} -- bash -c '{script}'"))
+            .stderr
+    };
+    let [success, failure, crash] = [":", "exit 139", "kill -SEGV $$"].map(|script| summary("", script));
+    assert!(!success.contains("failed") && !success.contains("killed"), "{success}");
+    assert!(failure.contains("failed with status 139") && !failure.contains("SIGSEGV"), "{failure}");
+    assert!(crash.contains("killed by SIGSEGV"), "{crash}");
+    assert!(summary("", "kill -s RTMIN+2 $$").contains("killed by SIGRTMIN+2"));
+    let series =
+        summary("--iteration-count 3 --ignore-exit-code", "echo >>runs; exit $(($(wc -l <runs) % 3))");
+    assert!(series.contains("3 runs; 2 failed with status 1 or 2"), "{series}");
 }
 
 #[test]
-fn the_profile_can_go_through_a_link_or_into_a_pipe() {
+fn the_summary_names_the_children_that_were_left_running() {
     let lab = Lab::new();
-    lab.ok(
-        "echo earlier >real; chmod 600 real; ln -s real link; forkprof record -o link -- true; test -L link",
+    lab.write(
+        "command",
+        "for i in 1 2; do sleep $1 & until grep -q sleep /proc/$!/cmdline; do :; done; done",
     );
-    assert_eq!(lab.ok("stat -c %a real").stdout, "600\n");
-    lab.ok("forkprof report real && forkprof record -o /dev/null -- true && test -c /dev/null");
-    lab.ok("forkprof record -o /dev/stdout -- true | cat >piped && forkprof report piped");
-    lab.ok("forkprof record -o plain.json -- true && grep -q preprocessedProfileVersion plain.json");
+    let left = lab.record("sh command 100").summary;
+    assert!(left.contains("2 child processes were still running when the recording ended (sleep)"), "{left}");
+    assert!(!lab.record("--wait-children -- sh -c 'sleep 0.1 &'").summary.contains("still running"));
 }

@@ -1,8 +1,5 @@
 //! The library that the kernel maps into every process.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use super::procfs;
 use crate::ids::Pid;
 use forkprof_binary::image::{Image, VDSO_NAME};
@@ -12,8 +9,12 @@ pub(crate) fn image() -> Option<Image> {
     let own = Pid(std::process::id());
     let maps = procfs::read(own, "maps")?;
     let addresses = procfs::mappings(own, &maps).find(|mapping| mapping.is_vdso())?.addresses;
-    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
+    // `/proc/self/mem` is closed to a program that has file capabilities.
+    // SAFETY: the kernel keeps this range mapped and readable for as long as the process lives.
+    let bytes = unsafe {
+        std::slice::from_raw_parts(addresses.start as *const u8, (addresses.end - addresses.start) as usize)
+    }
+    .to_vec();
     Some(Image::from_bytes(VDSO_NAME, bytes))
 }
 

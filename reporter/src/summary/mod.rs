@@ -3,7 +3,7 @@
 mod advice;
 
 use anstyle::Style;
-use forkprof_profile::model::{Coverage, Loss, MarkerKind, Profile, Recording};
+use forkprof_profile::model::{Coverage, Loss, Marker, MarkerKind, Profile, Recording};
 
 use crate::report::{Limit, Report, View};
 use crate::select::{Filter, Selection};
@@ -57,7 +57,28 @@ fn headline(selection: &Selection) -> String {
     }
     let processes = selection.family.process_count();
     line += &format!(", {processes} process{}", if processes == 1 { "" } else { "es" });
-    if runs.len() > 1 { format!("{line}, {}", count(runs.len(), "run")) } else { line }
+    if runs.len() > 1 {
+        line += &format!(", {}", count(runs.len(), "run"));
+    }
+    line + &failures(&runs)
+}
+
+/// The end of the headline; empty if every run succeeded.
+fn failures(runs: &[&Marker]) -> String {
+    let failed_status = |run: &&Marker| match run.kind {
+        MarkerKind::Run { exit_status, .. } if exit_status != 0 => Some(exit_status),
+        _ => None,
+    };
+    let mut statuses: Vec<_> = runs.iter().filter_map(failed_status).collect();
+    let who = match (statuses.len(), runs.len()) {
+        (0, _) => return String::new(),
+        (_, 1) => "it".to_owned(),
+        (failed, _) => failed.to_string(),
+    };
+    statuses.sort_unstable();
+    statuses.dedup();
+    let statuses: Vec<_> = statuses.iter().map(i32::to_string).collect();
+    format!("; {who} failed with status {}", statuses.join(" or "))
 }
 
 fn coverage(coverage: &Coverage, recording: &Recording) -> String {

@@ -43,7 +43,10 @@ impl FromStr for Control {
 pub(crate) enum Command {
     Enable,
     Disable,
+    Stop,
     Ping,
+    Snapshot,
+    ListEvents,
     Unknown(String),
 }
 
@@ -134,7 +137,10 @@ fn take_commands(unfinished: &mut Vec<u8>) -> Vec<Command> {
         match line.trim_end_matches('\0').split_ascii_whitespace().next() {
             Some("enable") => commands.push(Command::Enable),
             Some("disable") => commands.push(Command::Disable),
+            Some("stop") => commands.push(Command::Stop),
             Some("ping") => commands.push(Command::Ping),
+            Some("snapshot") => commands.push(Command::Snapshot),
+            Some("evlist") => commands.push(Command::ListEvents),
             Some(_) if !line.ends_with(['\n', '\0']) && line.len() < MAX_COMMAND => {
                 unfinished.extend(line.bytes())
             }

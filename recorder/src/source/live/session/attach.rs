@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::signal::Signal;
 use rustc_hash::FxHashSet;
 
 use super::event_loop::EventLoop;
-use super::signals::Received;
+use super::signals::Interruption;
 use crate::error::Error;
 use crate::ids::{Pid, Task};
 use crate::kernel::procfs::{self, Stat, Status};
@@ -35,7 +34,7 @@ impl Attachment {
     }
 
     /// Gives the signal that ended the recording, if one did.
-    pub fn follow(self, event_loop: &mut EventLoop, on_attached: impl FnOnce()) -> Option<i32> {
+    pub fn follow(self, event_loop: &mut EventLoop, on_attached: impl FnOnce()) -> Option<Interruption> {
         event_loop.pipeline().tell(Body::RunStarted { launches: false });
         event_loop.start_run();
         on_attached();
@@ -45,13 +44,15 @@ impl Attachment {
             && !event_loop.pipeline().perf_events().have_all_ended()
         {
             event_loop.wait(Some(LIVENESS_CHECK));
-            // A script's background job ignores SIGINT too, but there it is the usual way to stop.
-            let is_nohup = |received: &Received| received.signal == Signal::SIGHUP && received.was_ignored();
-            let ending = event_loop
-                .signals()
-                .received()
-                .find(|received| received.asks_to_end() && !is_nohup(received));
-            interrupted_by = ending.map(|received| received.signal as i32);
+            for signal in event_loop.signals().received() {
+                // A script's background job ignores SIGINT too, but there it is the usual way to end this.
+                let is_nohup = signal.sent.signal == libc::SIGHUP && signal.was_ignored();
+                if let Some(stop) = signal.asks_to_stop().filter(|_| !signal.was_ignored()) {
+                    event_loop.signals().stop(stop, None);
+                } else if !is_nohup {
+                    interrupted_by = Interruption::by(signal).or(interrupted_by);
+                }
+            }
         }
         event_loop.pipeline().tell(Body::Sampling { on: false });
         event_loop.pipeline().tell(Body::RunEnded { pid: self.root, exit_status: 0, charged_ns: None });

@@ -75,7 +75,10 @@ impl<'a> EventLoop<'a> {
         match command {
             Command::Enable => self.timetable.set_enabled(true),
             Command::Disable => self.timetable.set_enabled(false),
-            Command::Ping => {}
+            Command::Stop => self.timetable.stop(),
+            // perf's snapshots are of hardware traces, and it acknowledges them without any too.
+            Command::Ping | Command::Snapshot => {}
+            Command::ListEvents => log::info!("the one event that is sampled is cpu-clock"),
             Command::Unknown(word) => return self.note_unknown_command(&word),
         }
         // The harness goes on as soon as it has the reply, so the switch comes first.
@@ -87,7 +90,9 @@ impl<'a> EventLoop<'a> {
 
     fn note_unknown_command(&mut self, word: &str) {
         if !std::mem::replace(&mut self.has_noted_unknown_command, true) {
-            let note = format!("--control ignored `{word}`; it takes enable, disable and ping");
+            let note = format!(
+                "--control ignored `{word}`; it takes enable, disable, stop, ping, snapshot and evlist"
+            );
             self.pipeline.tell(Body::Note(note));
         }
     }

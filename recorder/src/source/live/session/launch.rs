@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use super::children::{Children, Reaped};
 use super::event_loop::EventLoop;
 use super::inheritance::Inheritance;
-use super::signals::Received;
+use super::secure_mode::SecureMode;
+use super::signals::{self, Interruption, Received, Signals};
 use crate::error::Error;
 use crate::ids::Pid;
 use crate::record::Body;
@@ -21,8 +22,10 @@ use crate::source::live::options::Options;
 pub struct Outcome {
     /// As a shell reports it: 128 + N for signal N.
     pub exit_status: u8,
-    /// The signal with which someone asked the recorder to stop, if one came.
-    pub interrupted_by: Option<i32>,
+    /// The signal that ended the command, if one did.
+    pub killed_by: Option<i32>,
+    /// The last signal with which someone asked the recorder to end, if one came.
+    pub interrupted_by: Option<Interruption>,
     /// The user and system time that the kernel charged to the command and the children that it waited for.
     pub charged_ns: u64,
 }
@@ -30,11 +33,16 @@ pub struct Outcome {
 pub(super) struct Launcher {
     children: Children,
     jit: bool,
+    secure_mode: Option<SecureMode>,
 }
 
 impl Launcher {
-    pub fn new(options: &Options) -> Result<Self, Error> {
-        Ok(Self { children: Children::new(options.wait_children)?, jit: options.jit })
+    pub fn new(options: &Options, signals: &Signals) -> Result<Self, Error> {
+        Ok(Self {
+            children: Children::new(options.wait_children, signals.witness())?,
+            jit: options.jit,
+            secure_mode: SecureMode::undo(),
+        })
     }
 
     pub fn run(
@@ -44,13 +52,21 @@ impl Launcher {
         streams: Option<[Stdio; 3]>,
     ) -> Result<Outcome, Error> {
         let mut command = self.prepare(words, streams)?;
+        if let Some(secure_mode) = &self.secure_mode {
+            event_loop.pipeline().tell(Body::Note(secure_mode.note()));
+        }
         event_loop.start_run();
         event_loop.pipeline().tell(Body::RunStarted { launches: true });
-        let missed = event_loop.signals().received().map(Received::missed_by_command).collect();
+        let missed = event_loop.signals().received().into_iter().map(Received::missed_by_command).collect();
         let pid = Pid(command.spawn().map_err(|cause| spawn_error(&command, cause))?.id());
         log::info!("started {} as process {pid}", command.get_program().display());
         drop(command);
         let outcome = self.wait_for(event_loop, pid, missed)?;
+        if let Some(signal) = outcome.killed_by {
+            event_loop
+                .pipeline()
+                .tell(Body::Note(format!("the command was killed by {}", signals::name(signal))));
+        }
         // The kernel's charge includes the pauses, so it is no check on a run that had one.
         let charged_ns = (!event_loop.timetable().has_paused()).then_some(outcome.charged_ns);
         event_loop.pipeline().tell(Body::RunEnded {
@@ -76,6 +92,9 @@ impl Launcher {
                 log::info!("--jit sets {}={}", name.display(), value.unwrap_or_default().display());
             }
         }
+        if let Some(secure_mode) = &self.secure_mode {
+            command.envs(secure_mode.variables.iter().cloned());
+        }
         let (original, inherits_streams) = (Inheritance::original(), streams.is_none());
         if let Some([stdin, stdout, stderr]) = streams {
             command.stdin(stdin).stdout(stdout).stderr(stderr);
@@ -95,29 +114,49 @@ impl Launcher {
         &mut self,
         event_loop: &mut EventLoop,
         command: Pid,
-        mut missed: Vec<Received>,
+        missed: Vec<Received>,
     ) -> Result<Outcome, Error> {
-        let (mut reaped, mut interrupted_by) = (Reaped::default(), None);
+        let signals = event_loop.signals();
+        let (mut reaped, mut interrupted_by, mut received) = (Reaped::default(), None, missed);
         loop {
-            for received in missed.drain(..).chain(event_loop.signals().received()) {
-                if received.asks_to_end() && !received.was_ignored() {
-                    interrupted_by = Some(received.signal as i32);
+            for signal in received {
+                if !signal.was_ignored() {
+                    interrupted_by = Interruption::by(signal).or(interrupted_by);
                 }
-                if reaped.status.is_none() {
-                    received.pass_on(command);
-                } else {
-                    self.children.orphans().for_each(|orphan| received.pass_on(orphan));
+                match reaped.status {
+                    None => signal.pass_on(command),
+                    Some(_) => self.pass_on_to_orphans(signal, signals),
                 }
             }
             self.children.reap(command, &mut reaped).map_err(Error::system("wait for the command"))?;
+            if let Some(signal) = reaped.stopped_by.take() {
+                signals.stop(signal, Some(command));
+            }
             match reaped.status {
                 Some(status) if interrupted_by.is_some() || !self.children.must_wait_for_orphans() => {
-                    let exit_status =
-                        status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
-                    return Ok(Outcome { exit_status, interrupted_by, charged_ns: reaped.charged_ns });
+                    // The signal that killed the command may have reached us since we last looked.
+                    let late = signals.received().into_iter().filter(|signal| !signal.was_ignored());
+                    return Ok(Outcome {
+                        exit_status: status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
+                            as u8,
+                        killed_by: status.signal(),
+                        interrupted_by: late.rev().find_map(Interruption::by).or(interrupted_by),
+                        charged_ns: reaped.charged_ns,
+                    });
                 }
                 _ => event_loop.wait(None),
             }
+            received = signals.received();
+        }
+    }
+
+    /// With the command gone, there is nobody whose stop we could follow, so we stop when we are asked to.
+    fn pass_on_to_orphans(&self, signal: Received, signals: &Signals) {
+        for orphan in self.children.orphans() {
+            signal.pass_on(orphan);
+        }
+        if let Some(stop) = signal.asks_to_stop().filter(|_| !signal.was_ignored()) {
+            signals.stop(stop, None);
         }
     }
 }

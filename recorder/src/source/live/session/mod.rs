@@ -11,8 +11,10 @@
 mod attach;
 mod children;
 mod event_loop;
+mod exec_strings;
 mod inheritance;
 mod launch;
+mod secure_mode;
 mod signals;
 
 use std::ffi::OsString;
@@ -30,7 +32,8 @@ use event_loop::EventLoop;
 use inheritance::Inheritance;
 use launch::Launcher;
 pub use launch::Outcome;
-pub use signals::Signals;
+pub(super) use secure_mode::is_in_secure_mode;
+pub use signals::{Interruption, Signals};
 
 pub struct Session<'a> {
     event_loop: EventLoop<'a>,
@@ -41,7 +44,7 @@ impl<'a> Session<'a> {
     /// Does all that the kernel can refuse. `events` gets the recording, in batches.
     pub fn start(options: Options, signals: &'a Signals, events: Sender<Vec<Event>>) -> Result<Self, Error> {
         Inheritance::original().raise_own_limits();
-        let launcher = Launcher::new(&options)?;
+        let launcher = Launcher::new(&options, signals)?;
         let pipeline = Pipeline::start(&options, events)?;
         Ok(Self { event_loop: EventLoop::new(pipeline, signals, options.schedule), launcher })
     }
@@ -53,7 +56,7 @@ impl<'a> Session<'a> {
 
     /// Samples the tree of `pid` until the duration is over, a signal comes, or all of it has ended.
     /// Calls `on_attached` once sampling has begun, and gives the signal if one came.
-    pub fn follow(&mut self, pid: Pid, on_attached: impl FnOnce()) -> Result<Option<i32>, Error> {
+    pub fn follow(&mut self, pid: Pid, on_attached: impl FnOnce()) -> Result<Option<Interruption>, Error> {
         let attachment = Attachment::open(self.event_loop.pipeline(), pid)?;
         Ok(attachment.follow(&mut self.event_loop, on_attached))
     }
