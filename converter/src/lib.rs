@@ -4,6 +4,7 @@
 
 mod accounting;
 mod budget;
+mod causes;
 mod command;
 mod durations;
 mod finish;
@@ -23,7 +24,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use forkprof_binary::symbols::SymbolOptions;
-use forkprof_profile::model::{Marker, MarkerKind, Meta, Profile, Recording};
+use forkprof_profile::model::{Causes, GivenOptions, Marker, MarkerKind, Meta, Profile, Recording};
 use forkprof_recorder::event::{Ending, Event, Setup};
 use forkprof_recorder::{Pid, Tid};
 
@@ -54,11 +55,16 @@ pub struct Options {
     /// An existing folder for the symbols of each sampled process.
     pub perf_maps: Option<PathBuf>,
     pub budget: Budget,
+    /// The stack window that a live recording asked for, in bytes.
+    pub stack_size: Option<u32>,
+    /// Whether a live recording samples from the start of each run to its end.
+    pub samples_whole_runs: bool,
 }
 
 /// Hands each event to the part that it concerns. The parts keep their own state.
 pub struct Converter {
     setup: Setup,
+    given: GivenOptions,
     names: Names,
     stacks: StackTree,
     processes: LiveProcesses,
@@ -83,6 +89,12 @@ impl Converter {
     pub fn new(options: Options) -> Self {
         Self {
             setup: Setup { interval_ns: 1, ..Setup::default() },
+            given: GivenOptions {
+                symbol_dir: !options.symbols.symbol_dirs.is_empty(),
+                debuginfod: !options.symbols.debuginfod_urls.is_empty(),
+                stack_size: options.stack_size,
+                samples_whole_runs: options.samples_whole_runs,
+            },
             perf_maps: options.perf_maps.map(|folder| PerfMaps::new(folder, options.symbols.clone())),
             names: Names::new(options.symbols),
             stacks: StackTree::new(options.budget.stacks),
@@ -127,7 +139,12 @@ impl Converter {
         for note in budget_notes.chain(self.names.finish()) {
             self.note(note);
         }
-        let profile = finish::build_profile(self.meta(), self.tracks.all, self.stacks.finish(), &self.names);
+        let mut meta = self.meta();
+        let tree = self.stacks.finish();
+        if let Some(recording) = &mut meta.recording {
+            recording.causes = causes::gather(&self.tracks.all, &tree, &self.names, self.given);
+        }
+        let profile = finish::build_profile(meta, self.tracks.all, tree, &self.names);
         Converted { profile, perf_maps: self.perf_maps.map_or(Ok(()), PerfMaps::finish) }
     }
 
@@ -305,6 +322,7 @@ impl Converter {
             throttles: self.losses.throttles(),
             losses: self.losses.list(),
             notes: self.notes.clone(),
+            causes: Causes::default(),
         };
         let start_unix_ms = (setup.start_unix_ns / 1000) as f64 / 1e3;
         Meta { name: setup.name, start_unix_ms, interval_ns: setup.interval_ns, recording: Some(recording) }

@@ -200,6 +200,10 @@ pub enum Place {
     Unknown,
     /// Stands for the callers that the unwinder did not reach.
     Truncated,
+    /// The same, where they lie beyond the `window` bytes of the stack that the sample copied, which may be 0.
+    BeyondWindow {
+        window: u32,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ pub use ids::{Pid, Tid};
 pub use kernel::machine::boot_id;
 #[doc(hidden)]
 pub use runtimes::fuzzing;
+pub use runtimes::runtime_in;
 pub use source::{live, perf_data};
 pub use tracker::EventOptions;
 

@@ -112,8 +112,8 @@ impl Contents {
         }
     }
 
-    /// Takes a snapshot, so that the file may be rewritten in place from now on.
-    pub fn preserve(&self) {
+    /// Makes a private copy, so that the file may be rewritten in place from now on.
+    pub fn take_snapshot(&self) {
         let Ok(source) = self.source.read() else { return };
         let snapshot = self.with_unchanged_file(&source, |file| Snapshot::of(file, self.size()));
         drop(source);
@@ -194,9 +194,9 @@ mod tests {
     }
 
     #[test]
-    fn a_preserved_file_outlives_a_rewrite() {
+    fn a_snapshot_outlives_a_rewrite() {
         let (_folder, path, contents) = opened(b"first");
-        contents.preserve();
+        contents.take_snapshot();
         std::fs::write(path, b"").unwrap();
         assert_eq!(contents.read(0, 5).unwrap(), b"first");
     }

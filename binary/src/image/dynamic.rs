@@ -92,7 +92,7 @@ impl<'a> Dynamic<'a> {
         None
     }
 
-    fn value(&self, tag: i64) -> Option<u64> {
+    pub(super) fn value(&self, tag: i64) -> Option<u64> {
         self.entries.iter().find(|entry| entry.0 == tag as u64).map(|entry| entry.1)
     }
 

@@ -4,6 +4,7 @@ mod cfi;
 mod contents;
 mod dynamic;
 mod elf;
+mod exports;
 mod go;
 mod snapshot;
 mod storage;
@@ -17,6 +18,7 @@ pub use cfi::{CallFrameInfo, Row};
 pub use contents::{Contents, Stamp, open_regular};
 pub(crate) use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Section, Segment, build_id_in};
+pub use exports::Exports;
 pub use go::{GoCall, GoFrame, GoRole, GoTable};
 pub(crate) use storage::Storage;
 

@@ -43,6 +43,14 @@ pub struct SymbolOptions {
     pub debuginfod_urls: Vec<String>,
 }
 
+impl SymbolOptions {
+    /// The servers in a value of `DEBUGINFOD_URLS`. Words such as `ima:enforcing` among them are no servers:
+    /// they set a policy on signatures, which forkprof does not check.
+    pub fn servers_in(list: &str) -> Vec<String> {
+        list.split_whitespace().filter(|word| !word.starts_with("ima:")).map(String::from).collect()
+    }
+}
+
 /// The functions at one address.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resolved {

@@ -78,7 +78,7 @@ impl NamingArgs {
             return Err(Failure::bad_input(anyhow!("--symbol-dir {} is not a folder", folder.display())));
         }
         let listed = std::env::var("DEBUGINFOD_URLS").ok().filter(|_| self.debuginfod).unwrap_or_default();
-        let debuginfod_urls: Vec<_> = listed.split_whitespace().map(String::from).collect();
+        let debuginfod_urls = SymbolOptions::servers_in(&listed);
         if self.debuginfod && debuginfod_urls.is_empty() {
             return Err(Failure::bad_input(anyhow!(
                 "--debuginfod needs the addresses of servers in DEBUGINFOD_URLS"

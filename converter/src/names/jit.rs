@@ -1,6 +1,6 @@
 //! Reads the names that runtimes give their code, so that one function has one name in every run.
 
-use forkprof_profile::model::{Category, Tier};
+use forkprof_profile::model::{Category, Tier, split_v8_tag};
 
 #[derive(Debug, PartialEq)]
 pub struct Parsed<'a> {
@@ -28,10 +28,7 @@ fn python(name: &str) -> Option<Parsed<'_>> {
 
 /// `JS:*method /path/file.js:12:3`
 fn javascript(name: &str) -> Option<Parsed<'_>> {
-    let (tag, rest) = name.split_once(':')?;
-    if !["JS", "LazyCompile", "Function", "InterpretedFunction", "Script", "Eval"].contains(&tag) {
-        return None;
-    }
+    let (tag, rest) = split_v8_tag(name)?;
     let tiers =
         [('~', Tier::Interpreter), ('^', Tier::Baseline), ('+', Tier::Maglev), ('*', Tier::Optimized)];
     // An `o` marks code that was compiled to be entered in the middle of a loop.

@@ -1,9 +1,11 @@
 //! Gives each of the recorder's frames its functions: one, and those inlined into it.
 
+mod images;
 mod jit;
 mod pool;
 mod worker;
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -12,16 +14,18 @@ use std::sync::Arc;
 use forkprof_binary::image::Image;
 use forkprof_binary::symbols::{Call, KernelSymbol, Resolved, SymbolOptions, text};
 use forkprof_profile::interned::Interned;
-use forkprof_profile::model::{Category, Frame, FrameIndex, Function, Library, LibraryIndex, labels};
+use forkprof_profile::model::{
+    Category, Frame, FrameIndex, Function, Library, LibraryFacts, LibraryIndex, labels,
+};
 use forkprof_recorder::event::{FrameId, ImageId, ImageInfo, Place, SourceLine};
 use rustc_hash::FxHashMap;
 
 use super::stacks::{Label, RawFrame};
+use images::{ImageEntry, Images};
 use pool::Pool;
 use worker::{Request, Response};
 
 const KERNEL_LIBRARY: &str = "vmlinux";
-const LISTED_FILES: usize = 3;
 
 pub struct Names {
     pub libraries: Interned<Library>,
@@ -34,18 +38,12 @@ pub struct Names {
     histories: FxHashMap<RawFrame, Vec<(u64, FrameIndex)>>,
     /// The first name of generated code, until it gets a second.
     named_since: FxHashMap<RawFrame, u64>,
-    images: Vec<ImageEntry>,
+    /// The `[truncated]` frames for which the stack window was too small, with its size.
+    windows: FxHashMap<RawFrame, u32>,
+    images: Images,
     kernel_is_ours: bool,
-    missing: Interned<LibraryIndex>,
     pool: Pool,
     warnings: Vec<String>,
-}
-
-struct ImageEntry {
-    library: LibraryIndex,
-    base_address: u64,
-    /// `None` if it could not be had, and once it is retired.
-    image: Option<Arc<Image>>,
 }
 
 /// A JIT function's name as the profile shows it.
@@ -63,9 +61,9 @@ impl Names {
             calls: Vec::new(),
             histories: FxHashMap::default(),
             named_since: FxHashMap::default(),
-            images: Vec::new(),
+            windows: FxHashMap::default(),
+            images: Images::default(),
             kernel_is_ours: false,
-            missing: Interned::default(),
             pool: Pool::new(options),
             warnings: Vec::new(),
         };
@@ -91,15 +89,15 @@ impl Names {
                 library.path
             );
         }
-        self.images.push(ImageEntry { library: self.libraries.index(library), base_address, image });
+        self.images.add(self.libraries.index(library), base_address, image);
     }
 
     pub fn image(&self, id: ImageId) -> Option<Arc<Image>> {
-        self.images.get(id.0 as usize)?.image.clone()
+        self.images.get(id)?.image.clone()
     }
 
     pub fn retire(&mut self, id: ImageId) {
-        if self.images.get_mut(id.0 as usize).and_then(|entry| entry.image.take()).is_some() {
+        if self.images.retire(id) {
             self.pool.request(Request::Retire(id));
         }
     }
@@ -108,17 +106,17 @@ impl Names {
         let raw = RawFrame(self.raw_frames.len() as u32);
         let label = match place {
             Place::Generated => Label::Generated,
-            Place::Truncated => Label::Truncated,
+            Place::Truncated | Place::BeyondWindow { .. } => Label::Truncated,
             _ => Label::Unknown,
         };
         self.raw_frames.push(self.raw_frames[label as usize].clone());
         match place {
-            Place::Native { image: id, address } => match self.images.get(id.0 as usize) {
+            Place::Native { image: id, address } => match self.images.get(id) {
                 Some(ImageEntry { image: Some(image), .. }) => {
                     self.pool.request(Request::Native { raw, id, image: image.clone(), address });
                 }
-                Some(entry) => {
-                    self.missing.index(entry.library);
+                Some(&ImageEntry { library, .. }) => {
+                    self.images.note_missing(library);
                     self.name_native(raw, id, Resolved::unnamed(address));
                 }
                 None => {}
@@ -127,6 +125,7 @@ impl Names {
                 self.pool.request(Request::Kernel { raw, address })
             }
             Place::Kernel { .. } => self.name_kernel(raw, None),
+            Place::BeyondWindow { window } => drop(self.windows.insert(raw, window)),
             _ => {}
         }
     }
@@ -167,20 +166,7 @@ impl Names {
         if !self.kernel_is_ours && self.libraries.items.iter().any(|library| library.path == KERNEL_LIBRARY) {
             log::info!("the kernel's functions are unnamed, as the recorded kernel is not the running one");
         }
-        let missing = &self.missing.items;
-        if !missing.is_empty() {
-            let paths = missing
-                .iter()
-                .take(LISTED_FILES)
-                .map(|&library| &*self.libraries.items[library as usize].path);
-            let mut list = paths.collect::<Vec<_>>().join(", ");
-            if missing.len() > LISTED_FILES {
-                list += &format!(" and {} more", missing.len() - LISTED_FILES);
-            }
-            self.warnings.push(format!(
-                "left unnamed, since the file that ran is gone, has changed or cannot be read: {list}"
-            ));
-        }
+        self.warnings.extend(self.images.warning(&self.libraries.items));
         std::mem::take(&mut self.warnings)
     }
 
@@ -203,6 +189,15 @@ impl Names {
         }
     }
 
+    pub fn library_facts(&self) -> HashMap<Library, LibraryFacts> {
+        self.images.facts(&self.libraries.items)
+    }
+
+    /// The size of the stack window, if this frame stands for the callers beyond it.
+    pub fn window_that_cut(&self, raw: RawFrame) -> Option<u32> {
+        self.windows.get(&raw).copied()
+    }
+
     pub fn changes_over_time(&self, raw: RawFrame) -> bool {
         !self.histories.is_empty() && self.histories.contains_key(&raw)
     }
@@ -221,6 +216,7 @@ impl Names {
         match response {
             Response::Native { raw, id, resolved } => self.name_native(raw, id, resolved),
             Response::Kernel { raw, symbol } => self.name_kernel(raw, symbol),
+            Response::Opened { id, source } => self.images.note_source(id, source),
             Response::Warning(warning) => self.warnings.push(warning),
         }
     }
@@ -230,7 +226,7 @@ impl Names {
         if let Some(test) = rust_test {
             calls.push(Call { name: format!("{}{test}", labels::RUST_TEST).into(), file: None, line: None });
         }
-        let ImageEntry { library, base_address, .. } = self.images[image.0 as usize];
+        let Some(&ImageEntry { library, base_address, .. }) = self.images.get(image) else { return };
         let offset = function_start.wrapping_sub(base_address);
         let address = u32::try_from(offset).ok();
         let mut frames = Vec::with_capacity(calls.len());
@@ -307,7 +303,7 @@ mod tests {
     fn code_with_no_line_joins_its_function_unless_there_are_two() {
         let mut names = Names::new(SymbolOptions::default());
         let library = names.fileless_library("app");
-        names.images.push(ImageEntry { library, base_address: 0, image: None });
+        names.images.add(library, 0, None);
         let places =
             [("one", None), ("one", Some("a.c")), ("two", None), ("two", Some("a.c")), ("two", Some("b.c"))];
         let raw_frames = places.map(|(name, file)| {

@@ -4,7 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use forkprof_binary::image::Image;
-use forkprof_binary::symbols::{KernelSymbol, KernelSymbols, Resolved, SymbolOptions, Symbolizer};
+use forkprof_binary::symbols::{
+    KernelSymbol, KernelSymbols, NameSource, Resolved, SymbolOptions, Symbolizer,
+};
 use forkprof_recorder::event::ImageId;
 
 use crate::stacks::RawFrame;
@@ -19,8 +21,20 @@ pub enum Request {
 }
 
 pub enum Response {
-    Native { raw: RawFrame, id: ImageId, resolved: Resolved },
-    Kernel { raw: RawFrame, symbol: Option<KernelSymbol> },
+    Native {
+        raw: RawFrame,
+        id: ImageId,
+        resolved: Resolved,
+    },
+    Kernel {
+        raw: RawFrame,
+        symbol: Option<KernelSymbol>,
+    },
+    /// Comes each time that an image is opened.
+    Opened {
+        id: ImageId,
+        source: NameSource,
+    },
     Warning(String),
 }
 
@@ -77,6 +91,7 @@ impl Worker {
         self.open.drain(..self.open.len().saturating_sub(OPEN_IMAGES - 1));
         let mut symbolizer = unless_it_panics(image, || Symbolizer::new(image.clone(), &self.options));
         if let Some(symbolizer) = &mut symbolizer {
+            self.responses.push(Response::Opened { id, source: symbolizer.source().clone() });
             self.responses.extend(symbolizer.warnings().into_iter().map(Response::Warning));
         }
         self.open.push(OpenImage { id, symbolizer });

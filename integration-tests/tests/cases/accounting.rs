@@ -103,7 +103,7 @@ fn kernel_time_has_frames_for_root_and_a_label_for_others() {
         || skip("a user who may not sample the kernel")
     {
         profile.assert_ms(&["[kernel]"], charged, 0.2);
-        assert!(profile.summary.contains("CAP_PERFMON"), "{}", profile.summary);
+        assert!(profile.summary.contains("leaves that time out"), "{}", profile.summary);
     }
 }
 

@@ -103,7 +103,7 @@ fn debuginfod_is_asked_only_with_its_flag() {
     lab.ok("strip first");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = format!(
-        "DEBUGINFOD_URLS=http://{} DEBUGINFOD_CACHE_PATH=cache no_proxy=127.0.0.1",
+        "DEBUGINFOD_URLS='ima:enforcing http://{} ima:ignore' DEBUGINFOD_CACHE_PATH=cache no_proxy=127.0.0.1",
         listener.local_addr().unwrap()
     );
     let (asked, requests) = mpsc::channel();
@@ -119,7 +119,9 @@ fn debuginfod_is_asked_only_with_its_flag() {
     });
     lab.ok(&format!("{settings} forkprof record -- ./first 100"));
     assert!(lab.profile().ms(&["middle"]) == 0.0 && requests.try_recv().is_err());
-    lab.ok(&format!("{settings} forkprof record --debuginfod -- ./first 100"));
+    let said = lab.ok(&format!("{settings} forkprof record --debuginfod -- ./first 100")).stderr;
+    assert!(!said.contains("ima:"), "{said}");
+    lab.fails("DEBUGINFOD_URLS=ima:ignore forkprof record --debuginfod -- true", 2, "addresses of servers");
     lab.profile().assert_calls(&["main", "outer", "middle", "first"], 70.0);
     assert!(requests.recv().unwrap()[0].starts_with("GET /buildid/"));
 }

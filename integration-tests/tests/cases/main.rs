@@ -2,6 +2,7 @@
 //! `scripts/test --test cases launch::` runs the cases of one file.
 
 mod accounting;
+mod advice;
 mod compare;
 mod control;
 mod export;

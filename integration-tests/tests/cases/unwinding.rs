@@ -89,8 +89,6 @@ fn a_deep_stack_is_whole_or_marked() {
         .assert_stacks("work", 70.0, |stack| stack.frames[0] == "_start" && levels(stack) == 12);
     for cut in [record(&lab, "deep 200"), lab.record("--stack-size 16k -- ./unwinding deep 48")] {
         cut.assert_stacks("work", 70.0, |stack| stack.has_calls(&["[truncated]", "descend"]));
-        let advice = cut.summary.lines().find(|line| line.contains("has truncated stacks"));
-        assert!(advice.is_some_and(|line| line.contains("/unwinding. ") && line.contains("frame pointers")));
     }
 }
 

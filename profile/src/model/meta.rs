@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Causes;
+
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Meta {
     pub name: String,
@@ -32,6 +34,8 @@ pub struct Recording {
     pub losses: Vec<Loss>,
     /// What a reader should know: budgets reached, files that had changed, and the like.
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub causes: Causes,
 }
 
 impl Recording {

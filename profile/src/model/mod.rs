@@ -2,6 +2,7 @@
 //!
 //! Times are nanoseconds since the profile's start. Tables refer to each other by index.
 
+mod causes;
 mod coverage;
 pub mod labels;
 mod meta;
@@ -9,9 +10,10 @@ mod runtime;
 
 use std::sync::Arc;
 
+pub use causes::{Causes, GivenOptions, LibraryFacts, MissingNames};
 pub use coverage::{Coverage, is_unnamed};
 pub use meta::{Loss, Meta, Recording};
-pub use runtime::Runtime;
+pub use runtime::{Runtime, split_v8_tag};
 
 pub type LibraryIndex = u32;
 pub type FunctionIndex = u32;

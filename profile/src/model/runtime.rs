@@ -1,54 +1,55 @@
-//! The managed runtimes that a profile can hold frames of.
+//! The language runtimes that forkprof can tell from other programs.
 
-use std::ffi::OsStr;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Runtime {
     Node,
+    /// CPython 3.12 or later.
     Python,
     Java,
     DotNet,
+    /// An earlier CPython, which cannot write a perf map.
+    OldPython,
+    Ruby,
+    Php,
+    Perl,
 }
 
 impl Runtime {
-    /// The runtime that lives in the program or library of this file name.
-    pub fn of_file(name: &OsStr) -> Option<Self> {
-        let name = name.as_encoded_bytes();
-        let name = name.strip_prefix(b"lib").unwrap_or(name);
-        let is = |stem: &[u8]| {
-            name.strip_prefix(stem)
-                .is_some_and(|rest| rest.first().is_none_or(|&next| next == b'.' || next.is_ascii_digit()))
-        };
-        [
-            (&b"node"[..], Self::Node),
-            (b"nodejs", Self::Node),
-            (b"python", Self::Python),
-            (b"jvm", Self::Java),
-            (b"coreclr", Self::DotNet),
-        ]
-        .into_iter()
-        .find_map(|(stem, runtime)| is(stem).then_some(runtime))
-    }
-
+    /// As a sentence calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Node => "Node",
             Self::Python => "Python",
             Self::Java => "the JVM",
             Self::DotNet => ".NET",
+            Self::OldPython => "a Python older than 3.12",
+            Self::Ruby => "Ruby",
+            Self::Php => "PHP",
+            Self::Perl => "Perl",
         }
+    }
+
+    /// Whether `--jit` has it write JIT files.
+    pub fn writes_jit_files(self) -> bool {
+        matches!(self, Self::Node | Self::Python | Self::Java | Self::DotNet)
+    }
+
+    /// Whether a function in the runtime's file is the runtime's. An interpreter may be linked into a larger
+    /// program, such as an editor, so its functions are told by their names.
+    pub fn owns(self, function: &str) -> bool {
+        let prefixes: &[&str] = match self {
+            Self::Node | Self::Java | Self::DotNet => return true,
+            Self::Python | Self::OldPython => &["Py", "_Py"],
+            Self::Ruby => &["rb_", "ruby_"],
+            Self::Php => &["zend_", "php_", "execute_ex"],
+            Self::Perl => &["Perl_", "perl_"],
+        };
+        prefixes.iter().any(|prefix| function.starts_with(prefix))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn runtimes_are_known_by_their_files() {
-        let of = |name: &str| Runtime::of_file(name.as_ref());
-        assert_eq!([of("libpython3.13.so.1.0"), of("python3")], [Some(Runtime::Python); 2]);
-        assert_eq!([of("node"), of("libjvm.so")], [Some(Runtime::Node), Some(Runtime::Java)]);
-        assert_eq!([of("node_exporter"), of("libc.so.6")], [None; 2]);
-    }
+/// The tag and the rest of a name that V8 gave a JavaScript function, such as `JS:*parse /app/main.js:12:3`.
+pub fn split_v8_tag(name: &str) -> Option<(&str, &str)> {
+    const TAGS: [&str; 6] = ["JS", "LazyCompile", "Function", "InterpretedFunction", "Script", "Eval"];
+    name.split_once(':').filter(|(tag, _)| TAGS.contains(tag))
 }

@@ -4,14 +4,15 @@ mod buffer;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use buffer::{Buffer, Pool};
 
 use crate::ids::{Pid, Task, Tid};
-use crate::runtimes::JitEntry;
+use crate::runtimes::{JitEntry, runtime_in};
 use forkprof_binary::image::Image;
+use forkprof_profile::model::Runtime;
 
 pub(crate) type Cpu = u32;
 
@@ -178,12 +179,19 @@ pub(crate) struct MappedFile {
     pub path: PathBuf,
     /// `None` if the file that was mapped could not be had.
     pub image: Option<Arc<Image>>,
+    runtime: OnceLock<Option<Runtime>>,
 }
 
 impl MappedFile {
     pub fn new(path: PathBuf, image: Option<Arc<Image>>) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), path, image })
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), path, image, runtime: OnceLock::new() })
+    }
+
+    /// The runtime that lives in this file, if it is one that writes JIT files.
+    pub fn runtime(&self) -> Option<Runtime> {
+        let identify = || runtime_in(self.image.as_ref()?).filter(|runtime| runtime.writes_jit_files());
+        *self.runtime.get_or_init(identify)
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use forkprof_binary::image::CallFrameInfo;
+use forkprof_profile::model::split_v8_tag;
+
 use super::{JitCode, JitEntry};
 use crate::cursor::Cursor;
 use crate::event::SourceLine;
-use forkprof_binary::image::CallFrameInfo;
 
 /// V8 states its lines as they will lie behind the ELF header that `perf inject` writes.
 const V8_LINE_SHIFT: u64 = 0x40;
-const V8_TAGS: [&str; 5] = ["JS:", "LazyCompile:", "Function:", "Script:", "Eval:"];
 const MAGIC: u32 = 0x4A69_5444;
 const FILE_HEADER_SIZE: usize = 40;
 const RECORD_HEADER_SIZE: usize = 16;
@@ -100,10 +101,10 @@ impl Jitdump {
         let name: Arc<str> = String::from_utf8_lossy(fields.c_string()?).into();
         let mut lines =
             lines.filter(|&(address, _)| address == start).map(|(_, lines)| lines).unwrap_or_default();
-        if V8_TAGS.iter().any(|tag| name.starts_with(tag))
-            && lines.iter().all(|&(offset, _)| offset >= V8_LINE_SHIFT)
-        {
-            lines.iter_mut().for_each(|(offset, _)| *offset -= V8_LINE_SHIFT);
+        if split_v8_tag(&name).is_some() && lines.iter().all(|&(offset, _)| offset >= V8_LINE_SHIFT) {
+            for (offset, _) in &mut lines {
+                *offset -= V8_LINE_SHIFT;
+            }
         }
         let code = JitCode {
             size,
@@ -205,9 +206,12 @@ mod tests {
     fn v8s_lines_lose_their_shift() {
         let line = |address, line| [&words(&[address, line])[..], b"a.js\0"].concat();
         let lines = record(DEBUG_INFO, 1, &[words(&[0x100, 2]), line(0x140, 7), line(0x142, 9)].concat());
-        let load =
-            record(LOAD, 2, &[&words(&[0, 0x100, 0x100, 4, 0])[..], b"JS:*f\0\x90\x90\x90\xc3"].concat());
-        assert_eq!(read(&[&dump()[..40], &lines, &load]), ["Some(2) 100 JS:*f a.js:9"]);
+        for name in ["JS:*f", "InterpretedFunction:f"] {
+            let body =
+                [&words(&[0, 0x100, 0x100, 4, 0])[..], name.as_bytes(), b"\0\x90\x90\x90\xc3"].concat();
+            let read = read(&[&dump()[..40], &lines, &record(LOAD, 2, &body)]);
+            assert_eq!(read, [format!("Some(2) 100 {name} a.js:9")]);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! Each parser takes its file piece by piece, as it grows.
 
+mod identify;
 mod jitdump;
 mod lines;
 mod marker_file;
@@ -13,6 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use identify::runtime_in;
 pub(crate) use options::{jit_environment, was_asked_by_user};
 
 use crate::event::SourceLine;

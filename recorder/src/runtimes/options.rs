@@ -29,7 +29,7 @@ pub(crate) fn was_asked_by_user(runtime: Runtime, arguments: &[String], environm
     let variables: &[&str] = match runtime {
         Runtime::Node => &["NODE_OPTIONS"],
         Runtime::Java => &["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"],
-        Runtime::Python | Runtime::DotNet => &[],
+        _ => &[],
     };
     let switches: &[&str] = match runtime {
         Runtime::Python => &["PYTHONPERFSUPPORT", "PYTHON_PERF_JIT_SUPPORT"],
@@ -62,7 +62,7 @@ fn writes_files_for(runtime: Runtime, option: &str) -> bool {
         }
         Runtime::Java => option == "-XX:+DumpPerfMapAtExit",
         Runtime::Python => option.starts_with("-Xperf"),
-        Runtime::DotNet => false,
+        _ => false,
     }
 }
 

@@ -31,7 +31,7 @@ impl AddressSpace {
 
     pub fn map(&mut self, mapping: Mapping) {
         let origin = mapping.addresses.start.wrapping_sub(mapping.file_offset);
-        self.jit.runtime = self.jit.runtime.or_else(|| runtime_in(mapping.file.as_ref()?));
+        self.jit.runtime = self.jit.runtime.or_else(|| mapping.file.as_ref()?.runtime());
         Arc::make_mut(&mut self.mappings).insert(mapping.addresses, Backing { origin, file: mapping.file });
     }
 
@@ -58,10 +58,6 @@ impl AddressSpace {
         };
         self.mappings.iter().filter_map(module).collect()
     }
-}
-
-fn runtime_in(file: &MappedFile) -> Option<Runtime> {
-    Runtime::of_file(file.path.file_name()?)
 }
 
 /// V8's built-in functions have no unwind tables. They jump into one another, and keep no alignment.
@@ -136,7 +132,7 @@ impl Code for Resolver<'_> {
 
     fn returns_to_runtime(&mut self, word: u64) -> bool {
         let file = self.space.mappings.get(word).and_then(|(_, backing)| backing.file.as_deref());
-        file.and_then(runtime_in).is_some()
+        file.and_then(MappedFile::runtime).is_some()
             && self.look_up(word, true, false).is_some_and(|info| info.reached_by == CallSite::Indirect)
     }
 

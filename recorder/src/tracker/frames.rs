@@ -64,7 +64,8 @@ pub(super) struct Frames {
     symbol_dirs: Arc<[PathBuf]>,
     modules: FxHashMap<u64, Module>,
     others: FxHashMap<Option<u64>, FrameId>,
-    truncated: Option<FrameId>,
+    /// By the size of the window, where that was the cause.
+    truncated: FxHashMap<Option<u32>, FrameId>,
     pub workspace: Workspace,
 }
 
@@ -138,8 +139,9 @@ impl Frames {
         *self.others.entry(None).or_insert_with(|| output.new_frame(Place::Unknown))
     }
 
-    pub fn truncated(&mut self, output: &mut Output) -> FrameId {
-        *self.truncated.get_or_insert_with(|| output.new_frame(Place::Truncated))
+    pub fn truncated(&mut self, too_small_window: Option<u32>, output: &mut Output) -> FrameId {
+        let place = too_small_window.map_or(Place::Truncated, |window| Place::BeyondWindow { window });
+        *self.truncated.entry(too_small_window).or_insert_with(|| output.new_frame(place))
     }
 
     /// Lets go of the files that nothing maps or remembers any more.

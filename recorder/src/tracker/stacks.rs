@@ -41,6 +41,7 @@ impl Stacks {
         }
         let registers = Registers::from_sample(raw.register_mask, &bytes[raw.registers.clone()]);
         let pc = registers.map(|registers| registers.pointers().pc).or_else(|| words(user).next());
+        let mut too_small_window = None;
         let is_rooted = match (process, pc) {
             (Some(process), Some(pc)) => {
                 process.was_sampled = true;
@@ -53,9 +54,15 @@ impl Stacks {
                     _ if is_loading => true,
                     Some(registers) => {
                         let (address, bytes) = (registers.pointers().sp, &bytes[raw.stack.clone()]);
-                        walk.unwind(&registers, &Stack { address, bytes, is_complete: raw.stack_is_complete })
+                        let stack = Stack::new(address, bytes, raw.stack_is_complete);
+                        let is_rooted = walk.unwind(&registers, &stack);
+                        too_small_window = stack.was_too_small().then_some(bytes.len() as u32);
+                        is_rooted
                     }
-                    None => walk.follow_chain(),
+                    None => {
+                        too_small_window = Some(0);
+                        walk.follow_chain()
+                    }
                 }
             }
             _ => !raw.callchain.is_empty(),
@@ -63,7 +70,7 @@ impl Stacks {
         if self.scratch.is_empty() {
             self.scratch.push(self.frames.unknown(output));
         } else if !is_rooted {
-            self.scratch.push(self.frames.truncated(output));
+            self.scratch.push(self.frames.truncated(too_small_window, output));
         }
         &self.scratch
     }

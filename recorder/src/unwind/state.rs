@@ -1,5 +1,7 @@
 //! A thread's registers and stack, as far as a sample holds them.
 
+use std::cell::Cell;
+
 use crate::arch::{self, FixedFrame, Pointers};
 use crate::cursor::words;
 
@@ -68,17 +70,36 @@ impl Registers {
 }
 
 /// The copy of the top of a stack.
-#[derive(Clone, Copy)]
 pub(crate) struct Stack<'a> {
     pub address: u64,
     pub bytes: &'a [u8],
     /// Whether no memory follows the copy.
     pub is_complete: bool,
+    /// Whether a read has failed just beyond the copy.
+    was_overrun: Cell<bool>,
 }
 
-impl Stack<'_> {
+impl<'a> Stack<'a> {
+    /// An address further than this beyond the copy is taken to be on another stack.
+    const LARGEST_FRAME: u64 = 1 << 20;
+
+    pub fn new(address: u64, bytes: &'a [u8], is_complete: bool) -> Self {
+        Self { address, bytes, is_complete, was_overrun: Cell::new(false) }
+    }
+
     pub fn read(&self, address: u64) -> Option<u64> {
-        self.bytes_from(address)?.first_chunk().map(|&word| u64::from_le_bytes(word))
+        let word = self.bytes_from(address).and_then(<[u8]>::first_chunk);
+        if word.is_none()
+            && address.wrapping_sub(self.address) < self.bytes.len() as u64 + Self::LARGEST_FRAME
+        {
+            self.was_overrun.set(true);
+        }
+        word.map(|&word| u64::from_le_bytes(word))
+    }
+
+    /// Whether a larger copy would have held something that the unwinder asked for.
+    pub fn was_too_small(&self) -> bool {
+        self.was_overrun.get() && !self.is_complete
     }
 
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {

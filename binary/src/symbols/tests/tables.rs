@@ -108,3 +108,17 @@ fn the_address_before_a_signal_trampoline_has_its_name() {
     lab.run("gcc -shared -nostdlib restore.s -o library");
     assert_eq!(lab.symbolizer("library").describe(lab.symbol("library", "restore").start - 1), "restore");
 }
+
+#[test]
+fn every_export_is_found_by_its_hash_and_nothing_else() {
+    let Some(lab) = Lab::with(&["ld.lld"]) else { return };
+    let exported: String = (0..200).map(|n| format!("void shown{n}(void) {{ imported(); }}\n")).collect();
+    lab.write("lib.c", format!("void imported(void);\n{exported}"));
+    for linker in ["bfd", "lld"] {
+        lab.run(&format!("gcc -shared -fPIC -fuse-ld={linker} -Wl,--hash-style=gnu lib.c -o lib.so"));
+        let image = lab.image("lib.so");
+        let exports = crate::image::Exports::of(&image).unwrap();
+        assert!((0..2000).all(|n| exports.contains(&format!("shown{n}")) == (n < 200)), "{linker}");
+        assert!(!exports.contains("imported") && !exports.contains("shown"), "{linker}");
+    }
+}

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use forkprof_binary::image::open_regular;
-use forkprof_profile::model::Runtime;
 use rustc_hash::FxHashMap;
 
 use super::jit_files::{self, MappedJitFile};
@@ -158,7 +157,7 @@ impl Files {
         }
         let process = self.live.get_mut(&pid);
         let file = self.opener.open(time, request, process.as_ref().and_then(|process| process.parent));
-        let runtime = request.plain_path().file_name().filter(|_| self.cleans_up).and_then(Runtime::of_file);
+        let runtime = file.as_ref().filter(|_| self.cleans_up).and_then(|file| file.runtime());
         let may_be_generated = file.as_ref().is_none_or(|file| file.image.is_none() && !request.is_vdso());
         // Cleaning up takes a look at the process for each such mapping.
         if let Some(process) = process.filter(|process| self.cleans_up || !process.generates_code)

@@ -136,12 +136,13 @@ impl Opener {
         let is_fresh = stamp.modified_ns >= self.start_unix - FRESH_NS;
         let is_system = SYSTEM_FOLDERS.iter().any(|folder| image.path().starts_with(folder));
         if stamp.size <= SMALL && (is_fresh || is_new || !is_system || is_on_new_mount) {
-            image.contents().preserve();
+            image.contents().take_snapshot();
         } else if is_new || is_fresh && stamp.size <= MEDIUM || is_on_new_mount && stamp.size <= LARGE {
             let image = image.clone();
             // Without the thread there is no copy, and a rewrite then costs the names, not their truth.
-            let _ =
-                std::thread::Builder::new().name("copy".into()).spawn(move || image.contents().preserve());
+            let _ = std::thread::Builder::new()
+                .name("copy".into())
+                .spawn(move || image.contents().take_snapshot());
         }
         image
     }

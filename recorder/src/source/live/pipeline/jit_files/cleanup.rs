@@ -59,7 +59,7 @@ impl Cleanup {
             Runtime::DotNet => {
                 vec![tmp.join(format!("perfinfo-{pid}.map")), tmp.join(format!("jit-{pid}.dump"))]
             }
-            Runtime::Node | Runtime::Java | Runtime::Python => Vec::new(),
+            _ => Vec::new(),
         };
         if self.runtime != Runtime::Python || is_pythons_own(&perf_map) {
             paths.push(perf_map);
