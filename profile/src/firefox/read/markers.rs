@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::raw::{self, cell};
-use super::{Budget, Result, at, nanoseconds};
+use super::{CheckedSum, Result, at, nanoseconds};
 use crate::model::{Marker, MarkerKind, ProcessMarker};
 
 const INSTANT: u32 = 0;
@@ -13,7 +13,7 @@ const INSTANT: u32 = 0;
 pub struct MarkerReader {
     /// The marker types and keys whose numbers are indexes of strings.
     indexed: Vec<(String, String)>,
-    cpu: Budget,
+    cpu: CheckedSum,
 }
 
 impl MarkerReader {
@@ -26,7 +26,7 @@ impl MarkerReader {
             );
         }
         indexed.sort();
-        Self { indexed, cpu: Budget::default() }
+        Self { indexed, cpu: CheckedSum::default() }
     }
 
     pub fn read(&mut self, table: &raw::Markers, strings: &[Arc<str>]) -> Result<Vec<Marker>> {
@@ -65,7 +65,7 @@ impl MarkerReader {
                 command: text("command", &data.command)?,
                 pid: number(&data.pid) as u32,
                 parent_pid: number(&data.parent) as u32,
-                cpu_ns: self.cpu.spend(number(&data.cpu))?,
+                cpu_ns: self.cpu.add(number(&data.cpu))?,
                 count: (number(&data.count) as u32).max(1),
                 peak_resident_kib: (number(&data.peak_resident) / 1024.0) as u32,
                 setuid: number(&data.setuid) != 0.0,

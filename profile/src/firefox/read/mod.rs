@@ -127,10 +127,10 @@ fn nanoseconds(ms: f64) -> u64 {
 
 /// A running sum of durations, which refuses to grow past [`MAX_NS`].
 #[derive(Default)]
-struct Budget(u64);
+struct CheckedSum(u64);
 
-impl Budget {
-    fn spend(&mut self, ms: f64) -> Result<u64> {
+impl CheckedSum {
+    fn add(&mut self, ms: f64) -> Result<u64> {
         let ns = nanoseconds(ms);
         self.0 += ns;
         if self.0 < MAX_NS { Ok(ns) } else { Err(damaged("its times add up to decades")) }

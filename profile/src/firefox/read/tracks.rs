@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::markers::{MarkerReader, number};
 use super::tables::Merger;
-use super::{Budget, ReadCause, Result, at, damaged, nanoseconds, raw};
+use super::{CheckedSum, ReadCause, Result, at, damaged, nanoseconds, raw};
 use crate::model::{
     Category, MemorySample, Meta, ProcessTrack, Profile, Sample, StackIndex, ThreadTrack, labels,
 };
@@ -16,7 +16,7 @@ struct SampleReader {
     interval_ms: f64,
     /// Other profilers sample blocked threads too, and tell so only by a CPU delta of 0.
     zero_cpu_is_blocked: bool,
-    weights: Budget,
+    weights: CheckedSum,
 }
 
 pub fn build(file: raw::File) -> Result<Profile> {
@@ -29,7 +29,7 @@ pub fn build(file: raw::File) -> Result<Profile> {
         merger: Merger::new(libs, meta.categories.as_deref().unwrap_or_default()),
         interval_ms,
         zero_cpu_is_blocked: meta.forkprof.is_none() && cpu_deltas.any(|&delta| delta > 0.0),
-        weights: Budget::default(),
+        weights: CheckedSum::default(),
     };
     let mut markers = MarkerReader::new(meta.marker_schema.as_deref().unwrap_or_default());
     let shared_strings: &[Arc<str>] = shared.string_array.as_deref().unwrap_or_default();
@@ -114,7 +114,7 @@ impl SampleReader {
                 stack.unwrap_or_else(|| self.merger.label(None, labels::UNKNOWN, Category::NoStack))
             };
             let time_ns = *at(&times, row, "samples.time")?;
-            samples.push(Sample { time_ns, stack, weight_ns: self.weights.spend(weight * unit_ms)? });
+            samples.push(Sample { time_ns, stack, weight_ns: self.weights.add(weight * unit_ms)? });
         }
         samples.sort_by_key(|sample| sample.time_ns);
         Ok(samples)

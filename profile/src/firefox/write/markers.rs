@@ -3,7 +3,7 @@
 use fxprof_processed_profile as fx;
 use fxprof_processed_profile::MarkerFieldFormat as Format;
 
-use super::timestamp;
+use super::tables::timestamp;
 use crate::model::{Marker, MarkerKind, ProcessMarker, Profile};
 
 pub struct Markers {

@@ -1,9 +1,9 @@
 //! Writes a profile in format 55, which the viewer upgrades as it loads it.
 
-mod columns;
 mod markers;
-mod rewrite;
+mod meta;
 mod tables;
+mod workaround;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -15,7 +15,8 @@ use fxprof_processed_profile as fx;
 use crate::file;
 use crate::model::{ProcessTrack, Profile, ThreadTrack};
 use markers::Markers;
-use tables::Tables;
+use tables::timestamp;
+use workaround::{SampleWriter, in_file_order};
 
 /// The viewer opens with the busiest tracks shown, and the others a click away.
 const VISIBLE_TRACKS: usize = 16;
@@ -35,52 +36,39 @@ pub fn write(path: &Path, profile: &Profile) -> io::Result<()> {
     })
 }
 
+/// Writes plain JSON.
 pub fn write_json(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     let meta = &profile.meta;
     let start = fx::ReferenceTimestamp::from_millis_since_unix_epoch(meta.start_unix_ms);
     let mut file = fx::Profile::new(&meta.name, start, fx::SamplingInterval::from_nanos(meta.interval_ns));
     file.set_symbolicated(true);
-    meta.recording.iter().for_each(|recording| file.set_os_name(&recording.os));
-    let (tables, markers) = (Tables::new(&mut file, profile), Markers::new(&mut file, profile));
-    let (mut rows, mut tracks) = (Vec::new(), Vec::new());
-    for (process_start, process) in in_order(profile.processes.iter(), |process| process.start_ns) {
+    if let Some(recording) = &meta.recording {
+        file.set_os_name(&recording.os);
+    }
+    let mut samples = SampleWriter::new(&mut file, profile);
+    let markers = Markers::new(&mut file, profile);
+    let mut tracks = Vec::new();
+    for (process_start, process) in in_file_order(profile.processes.iter(), |process| process.start_ns) {
         let handle = file.add_process(&process.name, process.pid, process_start);
         file.set_process_end_time(handle, timestamp(process.end_ns));
         add_memory(&mut file, handle, process);
         let main = process.threads.first().map(|main| (timestamp(main.start_ns), main));
-        let others = in_order(process.threads.iter().skip(1), |thread| thread.start_ns);
+        let others = in_file_order(process.threads.iter().skip(1), |thread| thread.start_ns);
         for (index, (start, track)) in main.into_iter().chain(others).enumerate() {
             let thread = file.add_thread(handle, track.tid, start, index == 0);
             file.set_thread_name(thread, &track.name);
             file.set_thread_end_time(thread, timestamp(track.end_ns));
-            rows.push(tables.add_samples(&mut file, thread, &track.samples));
-            track.markers.iter().for_each(|marker| markers.add(&mut file, thread, marker));
+            samples.add_thread(&mut file, thread, &track.samples);
+            for marker in &track.markers {
+                markers.add(&mut file, thread, marker);
+            }
             tracks.push((cpu_ns(profile, track), thread));
         }
     }
     open_on_busiest(&mut file, tracks);
     let mut out = BufWriter::with_capacity(64 << 10, out);
-    serde_json::to_writer(&mut out, &columns::completed(&file, profile, &rows))?;
+    serde_json::to_writer(&mut out, &samples.corrected(&file, &meta::additions(profile)))?;
     out.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
-}
-
-fn timestamp(ns: u64) -> fx::Timestamp {
-    fx::Timestamp::from_nanos_since_reference(ns)
-}
-
-/// The crate sorts tracks by their starts. With ties a nanosecond apart, its order is known to be this one.
-fn in_order<'a, T>(
-    tracks: impl Iterator<Item = &'a T>,
-    start_ns: impl Fn(&T) -> u64,
-) -> Vec<(fx::Timestamp, &'a T)> {
-    let mut tracks: Vec<_> = tracks.collect();
-    tracks.sort_by_key(|track| start_ns(track));
-    let mut earliest = 0;
-    let with_start = |track| {
-        earliest = start_ns(track).max(earliest) + 1;
-        (timestamp(earliest - 1), track)
-    };
-    tracks.into_iter().map(with_start).collect()
 }
 
 fn cpu_ns(profile: &Profile, track: &ThreadTrack) -> u64 {
@@ -94,7 +82,9 @@ fn open_on_busiest(file: &mut fx::Profile, mut tracks: Vec<(u64, fx::ThreadHandl
     let Some(&(most_ns, busiest)) = tracks.first() else { return };
     let visible =
         tracks.iter().take(VISIBLE_TRACKS).take_while(|&&(ns, _)| ns >= most_ns / LEAST_VISIBLE_SHARE);
-    visible.for_each(|&(_, thread)| file.add_initial_visible_thread(thread));
+    for &(_, thread) in visible {
+        file.add_initial_visible_thread(thread);
+    }
     file.add_initial_selected_thread(busiest);
 }
 

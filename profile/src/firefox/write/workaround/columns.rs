@@ -1,27 +1,28 @@
-//! Supplies what `fxprof-processed-profile` has no way to hold: inline depths, files, lines, fractional
-//! weights and our own part of `meta`.
+//! Overwrites the made-up columns, and those that the crate leaves empty, as it serialises them.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::ser::{Error, SerializeMap, SerializeSeq, Serializer};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
+use super::placeholders::{ThreadRows, split_function_key};
 use super::rewrite::{Rule, rewritten};
-use super::tables::{Rows, split_function_key};
-use crate::model::{Coverage, Profile, Recording};
+use crate::model::Profile;
 
 /// `threads` are in the order of the file.
-pub fn completed<'a>(
+pub fn corrected<'a>(
     file: &'a fxprof_processed_profile::Profile,
     profile: &'a Profile,
-    threads: &'a [Rows<'a>],
+    threads: &'a [ThreadRows<'a>],
+    more_meta: &'a Map<String, Value>,
 ) -> impl Serialize {
-    rewritten(file, Root { profile, threads })
+    rewritten(file, Root { profile, threads, more_meta })
 }
 
 struct Root<'a> {
     profile: &'a Profile,
-    threads: &'a [Rows<'a>],
+    threads: &'a [ThreadRows<'a>],
+    more_meta: &'a Map<String, Value>,
 }
 
 impl Rule for Root<'_> {
@@ -32,7 +33,7 @@ impl Rule for Root<'_> {
         value: &(impl Serialize + ?Sized),
     ) -> Result<(), M::Error> {
         match key {
-            "meta" => map.serialize_entry(key, &rewritten(value, Meta(self.profile))),
+            "meta" => map.serialize_entry(key, &rewritten(value, Meta(self.more_meta))),
             "threads" => map.serialize_entry(key, &rewritten(value, Root { ..*self })),
             _ => map.serialize_entry(key, value),
         }
@@ -51,39 +52,17 @@ impl Rule for Root<'_> {
     }
 }
 
-struct Meta<'a>(&'a Profile);
+struct Meta<'a>(&'a Map<String, Value>);
 
 impl Rule for Meta<'_> {
     fn after_entries<M: SerializeMap>(&mut self, map: &mut M) -> Result<(), M::Error> {
-        let Some(recording) = &self.0.meta.recording else { return Ok(()) };
-        map.serialize_entry("CPUName", &recording.cpu_model)?;
-        map.serialize_entry("logicalCPUs", &recording.cpu_count)?;
-        map.serialize_entry("extra", &[json!({"label": "forkprof", "entries": facts(self.0, recording)})])?;
-        map.serialize_entry("forkprof", recording)
+        self.0.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))
     }
-}
-
-/// For the viewer's panel on the profile.
-fn facts(profile: &Profile, recording: &Recording) -> Vec<Value> {
-    let coverage = Coverage::of(profile, &profile.self_ns_by_stack());
-    let fact =
-        |label: &str, format: &str, value: Value| json!({"label": label, "format": format, "value": value});
-    let facts = [
-        fact("CPU time", "duration", (coverage.cpu_ns as f64 / 1e6).into()),
-        fact("Time with stacks", "percentage", coverage.stack_share().into()),
-        fact("Truncated stacks", "percentage", coverage.truncated_share().into()),
-        fact("Unnamed frames", "percentage", coverage.unnamed_share().into()),
-        fact("Lost samples", "integer", recording.lost_samples.into()),
-    ];
-    facts
-        .into_iter()
-        .chain(recording.notes.iter().map(|note| fact("Note", "string", note.as_str().into())))
-        .collect()
 }
 
 struct Thread<'a> {
     profile: &'a Profile,
-    rows: &'a Rows<'a>,
+    rows: &'a ThreadRows<'a>,
     /// Held back until the strings are known, to which the names of files are added.
     functions: Value,
 }
@@ -97,7 +76,9 @@ impl Rule for Thread<'_> {
     ) -> Result<(), M::Error> {
         let copy = || serde_json::to_value(value).map_err(M::Error::custom);
         match key {
-            "frameTable" => map.serialize_entry(key, &rewritten(value, Frames(self.profile, self.rows))),
+            "frameTable" => {
+                map.serialize_entry(key, &rewritten(value, Frames { profile: self.profile, rows: self.rows }))
+            }
             "nativeSymbols" => map.serialize_entry(key, &rewritten(value, Symbols(self.rows))),
             "samples" => map.serialize_entry(key, &rewritten(value, Samples(self.rows))),
             "funcTable" => copy().map(|functions| self.functions = functions),
@@ -132,7 +113,10 @@ fn move_files_out(keys: &Value, strings: &mut Vec<String>) -> Value {
     column
 }
 
-struct Frames<'a>(&'a Profile, &'a Rows<'a>);
+struct Frames<'a> {
+    profile: &'a Profile,
+    rows: &'a ThreadRows<'a>,
+}
 
 impl Rule for Frames<'_> {
     fn entry<M: SerializeMap>(
@@ -141,7 +125,7 @@ impl Rule for Frames<'_> {
         key: &str,
         value: &(impl Serialize + ?Sized),
     ) -> Result<(), M::Error> {
-        let frames = self.1.frames.iter().map(|&(frame, _)| &self.0.frames[frame as usize]);
+        let frames = self.rows.frames.iter().map(|row| &self.profile.frames[row.frame as usize]);
         match key {
             "address" => {
                 map.serialize_entry(key, &Column(frames.map(|frame| frame.address.map_or(-1, i64::from))))
@@ -149,14 +133,14 @@ impl Rule for Frames<'_> {
             "inlineDepth" => map.serialize_entry(key, &Column(frames.map(|frame| frame.inline_depth))),
             "line" => map.serialize_entry(key, &Column(frames.map(|frame| frame.line))),
             "nativeSymbol" => {
-                map.serialize_entry(key, &Column(self.1.frames.iter().map(|&(_, symbol)| symbol)))
+                map.serialize_entry(key, &Column(self.rows.frames.iter().map(|row| row.symbol)))
             }
             _ => map.serialize_entry(key, value),
         }
     }
 }
 
-struct Symbols<'a>(&'a Rows<'a>);
+struct Symbols<'a>(&'a ThreadRows<'a>);
 
 impl Rule for Symbols<'_> {
     fn entry<M: SerializeMap>(
@@ -172,7 +156,7 @@ impl Rule for Symbols<'_> {
     }
 }
 
-struct Samples<'a>(&'a Rows<'a>);
+struct Samples<'a>(&'a ThreadRows<'a>);
 
 impl Rule for Samples<'_> {
     fn entry<M: SerializeMap>(

@@ -1,0 +1,148 @@
+//! Gives the crate our frames under made-up addresses, and notes what each of its rows stands for.
+//!
+//! A function with n frames gets n addresses in a row, and a symbol at the first.
+
+use fxprof_processed_profile as fx;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::firefox::write::tables::{add_categories, library_info, timestamp};
+use crate::model::{FrameIndex, Function, FunctionIndex, Profile, Sample, StackIndex};
+
+/// Separates a function's name from its file in one string, since the crate tells functions apart by name alone.
+const SEPARATOR: char = '\0';
+
+fn function_key(function: &Function) -> String {
+    let name = function.name.replace(SEPARATOR, "\u{fffd}");
+    function.file.as_ref().map_or_else(|| name.clone(), |file| format!("{name}{SEPARATOR}{file}"))
+}
+
+pub fn split_function_key(key: &str) -> (&str, Option<&str>) {
+    key.split_once(SEPARATOR).map_or((key, None), |(name, file)| (name, Some(file)))
+}
+
+/// What the rows of one thread's tables stand for.
+#[derive(Default)]
+pub struct ThreadRows<'a> {
+    pub frames: Vec<FrameRow>,
+    pub symbol_addresses: Vec<u32>,
+    pub samples: &'a [Sample],
+}
+
+pub struct FrameRow {
+    pub frame: FrameIndex,
+    /// The row of the symbol whose code it is: for an inlined call, that of the function that it was inlined into.
+    pub symbol: Option<u32>,
+}
+
+pub struct Placeholders<'a> {
+    profile: &'a Profile,
+    frames: Vec<fx::FrameInfo>,
+}
+
+/// What one thread has had added so far.
+struct Added<'a> {
+    thread: fx::ThreadHandle,
+    rows: ThreadRows<'a>,
+    stacks: FxHashMap<StackIndex, fx::StackHandle>,
+    frames: FxHashMap<FrameIndex, fx::FrameHandle>,
+    frame_rows: FxHashSet<fx::FrameHandle>,
+    symbols: FxHashMap<FunctionIndex, u32>,
+}
+
+impl<'a> Placeholders<'a> {
+    pub fn new(file: &mut fx::Profile, profile: &'a Profile) -> Self {
+        let categories = add_categories(file);
+        let mut next_address = vec![0; profile.functions.len()];
+        for frame in &profile.frames {
+            next_address[frame.function as usize] += 1;
+        }
+        let mut symbols = vec![Vec::new(); profile.libraries.len()];
+        let mut start = 0;
+        // Turns each function's count of frames into its first address.
+        for (function, address) in profile.functions.iter().zip(&mut next_address) {
+            start += std::mem::replace(address, start);
+            if let Some(library) = function.library.filter(|_| start > *address) {
+                symbols[library as usize].push(fx::Symbol {
+                    address: *address,
+                    size: None,
+                    name: function_key(function),
+                });
+            }
+        }
+        let libraries = profile.libraries.iter().zip(symbols);
+        let libraries: Vec<_> =
+            libraries.map(|(library, symbols)| file.add_lib(library_info(library, symbols))).collect();
+        let frames = profile.frames.iter().map(|frame| {
+            let (function, address) = (profile.function(frame), &mut next_address[frame.function as usize]);
+            *address += 1;
+            fx::FrameInfo {
+                frame: match function.library {
+                    Some(library) => fx::Frame::RelativeAddressFromInstructionPointer(
+                        libraries[library as usize],
+                        *address - 1,
+                    ),
+                    None => fx::Frame::Label(file.intern_string(&function_key(function))),
+                },
+                category_pair: categories[&frame.category],
+                flags: if function.is_script { fx::FrameFlags::IS_JS } else { fx::FrameFlags::empty() },
+            }
+        });
+        Self { profile, frames: frames.collect() }
+    }
+
+    pub fn add_samples(
+        &self,
+        file: &mut fx::Profile,
+        thread: fx::ThreadHandle,
+        samples: &'a [Sample],
+    ) -> ThreadRows<'a> {
+        let mut added = Added {
+            thread,
+            rows: ThreadRows { samples, ..ThreadRows::default() },
+            stacks: FxHashMap::default(),
+            frames: FxHashMap::default(),
+            frame_rows: FxHashSet::default(),
+            symbols: FxHashMap::default(),
+        };
+        file.set_thread_samples_weight_type(thread, fx::WeightType::TracingMs);
+        for sample in samples {
+            let stack = self.stack(file, &mut added, sample.stack);
+            let cpu_ns = if self.profile.is_off_cpu(sample.stack) { 0 } else { sample.weight_ns };
+            file.add_sample(thread, timestamp(sample.time_ns), stack, fx::CpuDelta::from_nanos(cpu_ns), 1);
+        }
+        added.rows
+    }
+
+    fn stack(&self, file: &mut fx::Profile, added: &mut Added, leaf: StackIndex) -> Option<fx::StackHandle> {
+        let ancestry = std::iter::successors(Some(leaf), |&stack| self.profile.stacks[stack as usize].parent);
+        let new: Vec<_> = ancestry.take_while(|stack| !added.stacks.contains_key(stack)).collect();
+        for &stack in new.iter().rev() {
+            let parent = self.profile.stacks[stack as usize].parent.map(|parent| added.stacks[&parent]);
+            let frame = self.leaf_frame(file, added, stack);
+            added.stacks.insert(stack, file.intern_stack(added.thread, parent, frame));
+        }
+        added.stacks.get(&leaf).copied()
+    }
+
+    fn leaf_frame(&self, file: &mut fx::Profile, added: &mut Added, stack: StackIndex) -> fx::FrameHandle {
+        let index = self.profile.stacks[stack as usize].frame;
+        *added.frames.entry(index).or_insert_with(|| {
+            let handle = file.intern_frame(added.thread, self.frames[index as usize].clone());
+            let frame = self.profile.leaf(stack);
+            if self.profile.function(frame).library.is_some() {
+                let addresses = &mut added.rows.symbol_addresses;
+                let row = *added.symbols.entry(frame.function).or_insert(addresses.len() as u32) as usize;
+                addresses.resize(addresses.len().max(row + 1), 0);
+                addresses[row] = frame.address.filter(|_| frame.inline_depth == 0).unwrap_or(addresses[row]);
+            }
+            if added.frame_rows.insert(handle) {
+                let outer = self.profile.frames_of(stack).find(|frame| frame.inline_depth == 0);
+                let symbol = outer
+                    .filter(|outer| outer.address.is_some())
+                    .and_then(|outer| added.symbols.get(&outer.function));
+                added.rows.frames.push(FrameRow { frame: index, symbol: symbol.copied() });
+            }
+            handle
+        })
+    }
+}
