@@ -54,6 +54,10 @@ fn a_renamed_function_is_no_regression() {
     lab.cc("stages", "-o new -Dparse=decode");
     let (status, result) = verdict(&lab, "compare --runs 12 --fail-above 10 ./old ./new");
     assert_eq!(status, 0, "{result}");
+    // Unmatched, `parse` would lose its 10 ms and `decode` would gain them.
+    let rows = result["rows"].as_array().unwrap();
+    assert!(rows.iter().all(|row| row["change_ms"].as_f64().unwrap().abs() < 5.0), "{result}");
+    assert!(!row_names(&result).iter().any(|name| ["parse", "decode"].contains(name)), "{result}");
 }
 
 #[test]
