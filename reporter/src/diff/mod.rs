@@ -17,10 +17,15 @@ use forkprof_profile::model::Profile;
 use serde::Serialize;
 
 pub use self::analysis::Verdict;
-use self::analysis::{ALPHA, Change, Design};
+use self::analysis::{ALPHA, Change, Design, NEGLIGIBLE};
 use self::matching::Matching;
-use self::measure::{POOL_NAME, Subject};
+use self::measure::{POOL_NAME, TestedFunction};
 use crate::text::Terminal;
+
+/// A new or removed function gets a row if it has this share of the change that it was counted in, and its caller
+/// keeps one if this share is its own. Both only keep the table short: no verdict depends on them.
+const LEAST_ONE_SIDED_SHARE: f64 = 0.05;
+const LEAST_CALLER_SHARE: f64 = 0.25;
 
 /// The profiles of one version, whose iterations are its runs.
 #[derive(Clone, Copy)]
@@ -94,16 +99,15 @@ impl<'a> Comparison<'a> {
         let sides = [base.profiles, new.profiles];
         let runs = sides.map(|profiles| profiles.iter().map(runs::runs).collect::<Vec<_>>());
         let matching = Matching::of(sides);
-        let measure::Measurement { mut study, subjects, is_brief } =
-            measure::measure(sides, &runs, &matching);
-        let mut finding = study.analyse(fail_above_percent.map(|percent| percent / 100.0));
+        let measure::Measurement { study, tested, is_brief } = measure::measure(sides, &runs, &matching);
+        let mut finding = analysis::analyse(&study, fail_above_percent.map(|percent| percent / 100.0));
         let is_same = base.profiles == new.profiles;
         if is_same {
             (finding.verdict, finding.runs_needed) = (Verdict::Unchanged, None);
         }
         let mut rows = Vec::new();
         for (function, change) in finding.functions.iter().filter(|_| !is_brief) {
-            rows.extend(rows_of(&subjects[*function], change, &matching.names, finding.cpu.base_ms));
+            rows.extend(rows_of(&tested[*function], change, &matching.names, finding.cpu.base_ms));
         }
         let mut rows = merge_namesakes(rows);
         rows.sort_by(|a, b| b.change_ms.total_cmp(&a.change_ms));
@@ -155,7 +159,7 @@ impl<'a> Comparison<'a> {
 }
 
 /// A changed function's row, and one for each new or removed function that was counted with it.
-fn rows_of(subject: &Subject, change: &Change, names: &[String], whole_ms: f64) -> Vec<Row> {
+fn rows_of(tested: &TestedFunction, change: &Change, names: &[String], whole_ms: f64) -> Vec<Row> {
     let row = |name: &str, base_ms: f64, new_ms: f64, interval_ms| Row {
         name: name.to_owned(),
         base_ms,
@@ -164,16 +168,17 @@ fn rows_of(subject: &Subject, change: &Change, names: &[String], whole_ms: f64) 
         interval_ms,
         percent_of_whole: if whole_ms > 0.0 { 100.0 * (new_ms - base_ms) / whole_ms } else { 0.0 },
     };
-    let least_ms = (0.05 * change.ms().abs()).max(0.002 * whole_ms);
-    let guests = subject.guests.iter().filter(|(_, [base, new])| base + new >= least_ms);
-    let mut rows: Vec<Row> = guests.map(|(&name, &[base, new])| row(&names[name], base, new, None)).collect();
-    let name = subject.name.map_or(POOL_NAME, |name| &names[name]);
+    let least_ms = (LEAST_ONE_SIDED_SHARE * change.ms().abs()).max(NEGLIGIBLE * whole_ms);
+    let one_sided = tested.one_sided.iter().filter(|(_, [base, new])| base + new >= least_ms);
+    let mut rows: Vec<Row> =
+        one_sided.map(|(&name, &[base, new])| row(&names[name], base, new, None)).collect();
+    let name = tested.name.map_or(POOL_NAME, |name| &names[name]);
     let base_ms = (change.base_ms - rows.iter().map(|row| row.base_ms).sum::<f64>()).max(0.0);
     let new_ms = (change.new_ms - rows.iter().map(|row| row.new_ms).sum::<f64>()).max(0.0);
     if rows.is_empty() {
         let interval_ms = change.interval_percent.map(|ends| ends.map(|percent| percent / 100.0 * base_ms));
         rows.push(row(name, base_ms, new_ms, interval_ms));
-    } else if (new_ms - base_ms).abs() >= 0.25 * change.ms().abs() {
+    } else if (new_ms - base_ms).abs() >= LEAST_CALLER_SHARE * change.ms().abs() {
         rows.push(row(name, base_ms, new_ms, None));
     }
     rows

@@ -22,17 +22,17 @@ struct Command {
 }
 
 pub fn by_command(selection: &Selection) -> Vec<Row> {
-    if selection.family.runs.is_empty() {
+    if selection.tree.processes.is_empty() {
         return tracks::by_program(selection);
     }
-    let times = time_by_run(selection);
+    let times = time_by_process(selection);
     let mut programs: BTreeMap<&str, BTreeMap<&str, Command>> = BTreeMap::new();
-    for (index, run) in selection.runs() {
-        let commands = programs.entry(&selection.profile.processes[run.track].name).or_default();
-        let command = commands.entry(&run.process.command).or_default();
+    for (index, process) in selection.processes() {
+        let commands = programs.entry(&selection.profile.processes[process.track].name).or_default();
+        let command = commands.entry(&process.marker.command).or_default();
         command.ns += times[index];
-        command.wall_ns = command.wall_ns.saturating_add(run.end_ns.saturating_sub(run.start_ns));
-        command.runs += u64::from(run.process.count);
+        command.wall_ns = command.wall_ns.saturating_add(process.end_ns.saturating_sub(process.start_ns));
+        command.runs += u64::from(process.marker.count);
     }
     let mut rows = Vec::new();
     for (program, commands) in programs {
@@ -49,16 +49,16 @@ pub fn by_command(selection: &Selection) -> Vec<Row> {
 }
 
 /// A marker has a process's exact CPU time; only samples can tell a part of it.
-fn time_by_run(selection: &Selection) -> Vec<u64> {
-    let family = &selection.family;
+fn time_by_process(selection: &Selection) -> Vec<u64> {
+    let tree = &selection.tree;
     if selection.filter.region.is_none() && !selection.filter.off_cpu {
-        return family.runs.iter().map(|run| run.process.cpu_ns).collect();
+        return tree.processes.iter().map(|process| process.marker.cpu_ns).collect();
     }
-    let mut times = vec![0; family.runs.len()];
+    let mut times = vec![0; tree.processes.len()];
     for thread in &selection.threads {
         for sample in &thread.samples {
-            if let Some(run) = family.run_at(thread.track, sample.time_ns) {
-                times[run] += sample.weight_ns;
+            if let Some(process) = tree.process_at(thread.track, sample.time_ns) {
+                times[process] += sample.weight_ns;
             }
         }
     }

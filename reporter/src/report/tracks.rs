@@ -19,11 +19,11 @@ pub fn by_program(selection: &Selection) -> Vec<Row> {
         *ns += time_ns(thread);
         // Other profilers write no process markers, and give each process a track.
         let is_new_track = previous_track.replace(thread.track) != Some(thread.track);
-        *runs += u64::from(is_new_track && selection.family.runs.is_empty());
+        *runs += u64::from(is_new_track && selection.tree.processes.is_empty());
     }
-    for (_, run) in selection.runs() {
-        programs.entry(&selection.profile.processes[run.track].name).or_default().1 +=
-            u64::from(run.process.count);
+    for (_, process) in selection.processes() {
+        programs.entry(&selection.profile.processes[process.track].name).or_default().1 +=
+            u64::from(process.marker.count);
     }
     let rows = programs.into_iter().filter(|&(_, totals)| totals != (0, 0));
     rows.map(|(name, (ns, runs))| Row { runs: Some(runs), ..Row::new(name, ns, ns) }).collect()

@@ -1,12 +1,12 @@
 //! The part of a profile that a view is about.
 
-mod family;
+mod process_tree;
 pub(crate) mod regions;
 
 use forkprof_profile::model::{Coverage, ProcessTrack, Profile, Sample, ThreadTrack};
 use rustc_hash::FxHashSet;
 
-pub(crate) use self::family::{Family, Run};
+pub(crate) use self::process_tree::{Process, ProcessTree};
 use self::regions::Span;
 use crate::text::plain;
 
@@ -42,7 +42,7 @@ impl NotFound {
 pub struct Selection<'a> {
     pub(crate) profile: &'a Profile,
     pub(crate) filter: Filter,
-    pub(crate) family: Family<'a>,
+    pub(crate) tree: ProcessTree<'a>,
     pub(crate) threads: Vec<SelectedThread<'a>>,
     /// By process track, in order of start.
     pub(crate) regions: Vec<Vec<Span<'a>>>,
@@ -63,8 +63,8 @@ pub(crate) struct SelectedThread<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, filter: Filter) -> Result<Self, NotFound> {
-        let family = Family::of(profile);
-        let regions = regions::by_track(profile, &family);
+        let tree = ProcessTree::of(profile);
+        let regions = regions::by_track(profile, &tree);
         check_names(profile, &filter, &regions)?;
         let mut both_ns = vec![0; profile.stacks.len()];
         let mut threads = Vec::new();
@@ -87,7 +87,7 @@ impl<'a> Selection<'a> {
         let off_cpu_ns = both_ns.iter().sum::<u64>() - coverage.cpu_ns;
         let selected = |(stack, ns)| if profile.is_off_cpu(stack) == filter.off_cpu { ns } else { 0 };
         let self_ns = (0..).zip(both_ns).map(selected).collect();
-        Ok(Self { profile, filter, family, threads, regions, self_ns, coverage, off_cpu_ns })
+        Ok(Self { profile, filter, tree, threads, regions, self_ns, coverage, off_cpu_ns })
     }
 
     pub(crate) fn total_ns(&self) -> u64 {
@@ -95,11 +95,11 @@ impl<'a> Selection<'a> {
     }
 
     /// The processes of the selected programs that lived during the selected region, by index.
-    pub(crate) fn runs(&self) -> impl Iterator<Item = (usize, &Run<'a>)> {
+    pub(crate) fn processes(&self) -> impl Iterator<Item = (usize, &Process<'a>)> {
         let meets_region = self.meets_region();
-        self.family.runs.iter().enumerate().filter(move |(_, run)| {
-            self.filter.keeps(&self.profile.processes[run.track])
-                && meets_region(run.track, run.start_ns, run.end_ns)
+        self.tree.processes.iter().enumerate().filter(move |(_, process)| {
+            self.filter.keeps(&self.profile.processes[process.track])
+                && meets_region(process.track, process.start_ns, process.end_ns)
         })
     }
 
@@ -124,7 +124,7 @@ impl<'a> Selection<'a> {
     /// Tells whether a time on a track, given by its first and last moment, overlaps the selected region.
     fn meets_region(&self) -> impl Fn(usize, u64, u64) -> bool {
         let named =
-            |spans: &[Span], name: &String| regions::merged(spans.iter().filter(|span| span.name == name));
+            |spans: &[Span], name: &String| regions::union_of(spans.iter().filter(|span| span.name == name));
         let region = self.filter.region.as_ref();
         let by_track: Option<Vec<_>> =
             region.map(|name| self.regions.iter().map(|spans| named(spans, name)).collect());

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use forkprof_profile::model::{MarkerKind, Profile, Sample};
 
-use super::Family;
+use super::ProcessTree;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Span<'a> {
@@ -16,47 +16,48 @@ pub struct Span<'a> {
 }
 
 /// The spans that hold on each process track: in order of start, and outer before inner.
-pub fn by_track<'a>(profile: &'a Profile, family: &Family) -> Vec<Vec<Span<'a>>> {
+pub fn by_track<'a>(profile: &'a Profile, tree: &ProcessTree) -> Vec<Vec<Span<'a>>> {
     let mut by_track = vec![Vec::new(); profile.processes.len()];
-    let mut by_run: Vec<Vec<Span>> = vec![Vec::new(); family.runs.len()];
+    let mut by_process: Vec<Vec<Span>> = vec![Vec::new(); tree.processes.len()];
     for (track, process) in profile.processes.iter().enumerate() {
         for marker in process.threads.iter().flat_map(|thread| &thread.markers) {
             if let MarkerKind::Region(name) = &marker.kind {
                 let span = Span { start_ns: marker.start_ns, end_ns: marker.end_ns, name, inherited: false };
                 by_track[track].push(span);
-                if let Some(run) = family.run_at(track, span.start_ns) {
-                    by_run[run].push(span);
+                if let Some(process) = tree.process_at(track, span.start_ns) {
+                    by_process[process].push(span);
                 }
             }
         }
     }
     // Children come in order of start, so one sweep of a parent's spans serves them all.
-    let mut children = vec![Vec::new(); family.runs.len()];
-    for (index, run) in family.runs.iter().enumerate() {
-        if let Some(parent) = run.parent {
+    let mut children = vec![Vec::new(); tree.processes.len()];
+    for (index, process) in tree.processes.iter().enumerate() {
+        if let Some(parent) = process.parent {
             children[parent].push(index);
         }
     }
     // A process passes spans on after its own end too, as the shell that starts a daemon must.
-    let mut last_ends: Vec<u64> = family.runs.iter().map(|run| run.end_ns).collect();
-    for (index, run) in family.runs.iter().enumerate().rev() {
-        if let Some(parent) = run.parent {
+    let mut last_ends: Vec<u64> = tree.processes.iter().map(|process| process.end_ns).collect();
+    for (index, process) in tree.processes.iter().enumerate().rev() {
+        if let Some(parent) = process.parent {
             last_ends[parent] = last_ends[parent].max(last_ends[index]);
         }
     }
     for (parent, children) in children.iter().enumerate() {
-        let mut spans = std::mem::take(&mut by_run[parent]);
+        let mut spans = std::mem::take(&mut by_process[parent]);
         spans.sort_by_key(|span| (span.start_ns, Reverse(span.end_ns)));
         let mut sweep = Sweep::new(&spans);
         for &child in children {
-            let run = &family.runs[child];
-            let open = sweep.at(run.start_ns).to_vec();
-            let later = sweep.waiting.iter().take_while(|span| span.start_ns < last_ends[child]);
+            let process = &tree.processes[child];
+            let open = sweep.at(process.start_ns).to_vec();
+            let later = sweep.upcoming.iter().take_while(|span| span.start_ns < last_ends[child]);
             for span in open.iter().chain(later) {
-                let span = Span { start_ns: span.start_ns.max(run.start_ns), inherited: true, ..*span };
-                by_run[child].push(span);
-                if span.start_ns <= run.end_ns {
-                    by_track[run.track].push(Span { end_ns: span.end_ns.min(run.end_ns + 1), ..span });
+                let span = Span { start_ns: span.start_ns.max(process.start_ns), inherited: true, ..*span };
+                by_process[child].push(span);
+                if span.start_ns <= process.end_ns {
+                    by_track[process.track]
+                        .push(Span { end_ns: span.end_ns.min(process.end_ns + 1), ..span });
                 }
             }
         }
@@ -69,20 +70,20 @@ pub fn by_track<'a>(profile: &'a Profile, family: &Family) -> Vec<Vec<Span<'a>>>
 
 /// Finds the open spans at rising times.
 pub struct Sweep<'s, 'a> {
-    waiting: &'s [Span<'a>],
+    upcoming: &'s [Span<'a>],
     open: Vec<Span<'a>>,
 }
 
 impl<'s, 'a> Sweep<'s, 'a> {
     pub fn new(spans: &'s [Span<'a>]) -> Self {
-        Self { waiting: spans, open: Vec::new() }
+        Self { upcoming: spans, open: Vec::new() }
     }
 
     /// The innermost span comes last.
     pub fn at(&mut self, time_ns: u64) -> &[Span<'a>] {
-        let (begun, waiting) =
-            self.waiting.split_at(self.waiting.partition_point(|span| span.start_ns <= time_ns));
-        self.waiting = waiting;
+        let (begun, upcoming) =
+            self.upcoming.split_at(self.upcoming.partition_point(|span| span.start_ns <= time_ns));
+        self.upcoming = upcoming;
         self.open.extend(begun);
         self.open.retain(|span| span.end_ns > time_ns);
         &self.open
@@ -90,7 +91,7 @@ impl<'s, 'a> Sweep<'s, 'a> {
 }
 
 /// The union of spans that are in order of start.
-pub fn merged<'a>(spans: impl Iterator<Item = &'a Span<'a>>) -> Vec<(u64, u64)> {
+pub fn union_of<'a>(spans: impl Iterator<Item = &'a Span<'a>>) -> Vec<(u64, u64)> {
     let mut union: Vec<(u64, u64)> = Vec::new();
     for span in spans {
         match union.last_mut() {

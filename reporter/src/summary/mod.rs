@@ -55,7 +55,7 @@ fn headline(selection: &Selection) -> String {
     if selection.off_cpu_ns > 0 {
         line += &format!(", {} blocked", duration(ms(selection.off_cpu_ns)));
     }
-    let processes = selection.family.process_count();
+    let processes = selection.tree.process_count();
     line += &format!(", {processes} process{}", if processes == 1 { "" } else { "es" });
     if runs.len() > 1 {
         line += &format!(", {}", count(runs.len(), "run"));

@@ -1,14 +1,32 @@
 //! The difference between two sides' runs, by Yuen's t-test on trimmed means.
+//!
+//! The goal is an interval that a few disturbed runs neither shift nor widen. The invariant is that the error is
+//! never stated as less than what sampling, and the way in which the sides were recorded, leave unknown.
+//!
+//! For example, ten runs of 100, 101, … 108 and 900 ms have a mean of 184. Without the two lowest and the two
+//! highest, it is 104.5. The variance is taken after those four are set to their nearest kept neighbours, which is
+//! called winsorising. With nothing trimmed, this is Welch's test.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// One run in this many is trimmed from each end, so that a few disturbed runs do not count.
+/// Intervals miss the truth with this chance, and a change is significant if its interval lacks 0. It is stricter
+/// than the customary 5% because a gate runs on every pull request.
+pub const ALPHA: f64 = 0.01;
+/// From this many standard errors, a difference is a sign of a change, though no proof: it is the customary 5%.
+pub const NOTABLE_T: f64 = 2.0;
+/// One run in this many is trimmed from each end. 20% is the customary amount for Yuen's test.
 const TRIM_ONE_IN: usize = 5;
-/// With fewer rounds, pairing costs more in degrees of freedom than it gains.
+/// Five or six runs would keep only 2 or 3 degrees of freedom, and the critical t at `ALPHA` would rise from 4.6 to
+/// 9.9, or from 4.0 to 5.8. At seven it rises from 3.7 to 4.6.
+const FEWEST_RUNS_TO_TRIM: usize = 7;
+/// Pairing halves the degrees of freedom. With five rounds that raises the critical t from 3.4 to 4.6, and with six
+/// from 3.2 to 4.0. Where the drift that it removes becomes worth that is a choice.
 const FEWEST_PAIRS: usize = 6;
-/// The standard deviation of a machine's speed between recordings that the runs cannot show.
+/// The standard deviation of a machine's speed between recordings, which the runs cannot show. It is a choice, and
+/// makes the interval of a total at least ±2.58 × 2%, or about ±5%.
 const UNSEEN_DRIFT: f64 = 0.02;
-/// Counts of samples tie easily, so their variance is taken to be at least this many samples².
+/// Counts of samples tie easily, and a variance of 0 would make any difference significant. So it is taken to be at
+/// least this many samples², or the count itself if that is less, as for a Poisson count. The floor is a choice.
 const LEAST_SAMPLE_VARIANCE: f64 = 1.5;
 
 /// How the two sides were recorded.
@@ -58,6 +76,7 @@ impl Estimate {
             change: new.mean - base.mean,
             error: (a + b).sqrt(),
             run_error: (a + b).sqrt(),
+            // Welch and Satterthwaite's degrees of freedom.
             freedom: (a + b).powi(2) / (a * a / base.freedom + b * b / new.freedom),
         };
         match design {
@@ -102,7 +121,7 @@ impl Estimate {
     }
 
     /// How many standard errors reach the ends of an interval that misses with chance `alpha`.
-    pub fn reach(&self, alpha: f64) -> f64 {
+    pub fn critical_t(&self, alpha: f64) -> f64 {
         self.distribution().map_or(f64::INFINITY, |distribution| distribution.inverse_cdf(1.0 - alpha / 2.0))
     }
 
@@ -130,8 +149,7 @@ struct Trimmed {
 impl Trimmed {
     fn of(mut runs: Vec<f64>) -> Self {
         runs.sort_unstable_by(f64::total_cmp);
-        // Five or six runs would keep too few to tell their spread.
-        let trim = if runs.len() < 7 { 0 } else { runs.len() / TRIM_ONE_IN };
+        let trim = if runs.len() < FEWEST_RUNS_TO_TRIM { 0 } else { runs.len() / TRIM_ONE_IN };
         let kept = &runs[trim..runs.len() - trim];
         let (count, kept_count) = (runs.len() as f64, kept.len() as f64);
         let winsorised = || runs.iter().map(|run| run.max(kept[0]).min(kept[kept.len() - 1]));
@@ -156,7 +174,7 @@ mod tests {
         let estimate =
             Estimate::of(&[vec![1.0, 2.0, 3.0], vec![4.0, 5.0, 6.0]], Quantity::LogTime, Design::Interleaved);
         assert!((estimate.t() - 3.674).abs() < 1e-3 && (estimate.p() - 0.02131).abs() < 1e-4, "{estimate:?}");
-        assert!((estimate.reach(0.01) - 4.604).abs() < 1e-3);
+        assert!((estimate.critical_t(0.01) - 4.604).abs() < 1e-3);
     }
 
     #[test]

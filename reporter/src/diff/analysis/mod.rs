@@ -1,62 +1,68 @@
-//! The statistics of a comparison. The run is the unit throughout.
+//! The statistics of a comparison.
 //!
-//! Total time shows any change, but only one that is larger than the machine's drift. A function's
-//! time relative to the unchanged functions of the same run is free of that drift, but is blind to
-//! what all share. So both are tested, and the second is believed only when it is clear which
-//! functions are the unchanged ones.
+//! The goal is to tell a change of a percent or so from the noise of a machine whose speed varies by more than
+//! that, and to raise a false alarm in no more than a few comparisons in a hundred.
+//!
+//! The invariant is that the run is the unit of every test. The samples of one run share its luck, so counting them
+//! as independent would make any two recordings differ.
+//!
+//! Total time shows any change, but only one that is larger than the machine's drift. A function's time relative
+//! to the unchanged functions of the same run is free of that drift, but is blind to what all share. So both are
+//! tested, and the second is believed only when it is clear which functions are the unchanged ones.
+//!
+//! For example, five functions take 60 ms each, one becomes 3 ms slower, and runs vary by 2.5%. The total's
+//! standard error over 20 runs a side is 0.8%, which hides the change of 1%. Against the other four functions only
+//! the luck of sampling is left, which at 20 kHz is 0.2% of the total, so the change is five standard errors.
+//!
+//! A constant that is called a choice has no derivation. The simulations in `tests.rs` hold all of them together
+//! to stated rates of detection and of false alarms; `--nocapture` prints the rates.
 
+mod change;
 mod estimate;
 mod reference;
+mod study;
 #[cfg(test)]
 mod tests;
 
-pub use estimate::Design;
-use estimate::{Estimate, Quantity, trimmed_mean};
-use reference::Split;
 use serde::Serialize;
 
-/// Intervals miss the truth with this chance, and a change is significant if its interval lacks 0.
-pub const ALPHA: f64 = 0.01;
-/// The share of rows that may be noise, once the totals have shown that something changed.
+pub use change::Change;
+pub use estimate::{ALPHA, Design};
+use estimate::{Estimate, NOTABLE_T};
+use reference::{Proportions, Split};
+pub use study::{FunctionTimes, Study, TimesByRun};
+
+/// The share of rows that may be noise, once the totals have shown that something changed. It is the customary one.
 const FALSE_DISCOVERY_RATE: f64 = 0.05;
-/// A smaller change than this share of the whole is none: a longer path or name can cause one.
-const NEGLIGIBLE: f64 = 0.002;
-/// Without a threshold, `unchanged` means that a change of this share is ruled out.
+/// A change is ruled out by two one-sided tests at the customary 5%, which is the same as by a 90% interval.
+const EQUIVALENCE_ALPHA: f64 = 0.1;
+/// A smaller change than this share of the whole is none, since a longer path or name can cause one. A choice.
+pub const NEGLIGIBLE: f64 = 0.002;
+/// Without a threshold, `unchanged` means that a change of this share is ruled out. A choice.
 const DEFAULT_MARGIN: f64 = 0.02;
-/// The steady functions outvote the changed ones if they are this many times as many.
+/// The steady functions outvote the changed ones if their effective number is this many times as large.
+///
+/// Two should outvote one, and three should not outvote two (1.5). But two functions count as 2 only if their times
+/// are equal. If one takes twice as long as the other, they count as (1 + 2)² / (1² + 2²) = 1.8.
 const MAJORITY: f64 = 1.8;
-/// Between separate recordings, a machine may well become this much faster.
+/// Between separate recordings, a machine may well become this much faster. A choice.
 const PLAUSIBLE_DRIFT: f64 = 0.15;
-/// What is advised when there is no spread to go by.
+/// Within this many standard errors, where two thirds of unchanged times fall, a time shows no sign of a change.
+const QUIET_T: f64 = 1.0;
+/// A comparison is likely to be settled once the change that matters is this many standard errors.
+///
+/// A real change is found at `ALPHA` four times in five at 2.58 + 0.84 = 3.42 of them, which is the usual formula
+/// for a sample's size, rounded up here. Equal sides are then `unchanged` if they differ by less than 3.5 − 1.64
+/// standard errors, as 94% do. The advice is too low where chance has made the change so far look large.
+const ERRORS_TO_SETTLE: f64 = 3.5;
+/// What is advised when there is no spread to go by: a round number at which runs are paired, trimmed and weighed.
 const RUNS_TO_START_WITH: usize = 10;
-
-/// A time in ms for each run of the base, and of the new side.
-pub type Runs = [Vec<f64>; 2];
-
-pub struct Study {
-    pub design: Design,
-    pub interval_ms: f64,
-    pub cpu_ms: Runs,
-    pub wall_ms: Runs,
-    /// Their self times add up to `cpu_ms`.
-    pub functions: Vec<FunctionTimes>,
-    /// Caller and callee.
-    pub calls: Vec<(usize, usize)>,
-}
-
-pub struct FunctionTimes {
-    pub ms: Runs,
-    /// 1, or for a pool of small functions their effective number.
-    pub members: f64,
-    /// What its time counts for in telling a run's speed.
-    weight: f64,
-}
-
-impl FunctionTimes {
-    pub fn new(ms: Runs) -> Self {
-        Self { ms, members: 1.0, weight: 1.0 }
-    }
-}
+/// With one run a side, a function is listed if it changed by this many standard deviations of sampling, which
+/// chance does to 0.3% of them. The change must also reach these shares of its own time and of the whole, which
+/// are choices that keep the machine's drift and trifles off the list.
+const SINGLE_RUN_ERRORS: f64 = 3.0;
+const SINGLE_RUN_OWN_SHARE: f64 = 0.2;
+const SINGLE_RUN_WHOLE_SHARE: f64 = 0.01;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,16 +71,6 @@ pub enum Verdict {
     Improved,
     Unchanged,
     Inconclusive,
-}
-
-/// Times are per run.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct Change {
-    pub base_ms: f64,
-    pub new_ms: f64,
-    pub change_percent: f64,
-    /// `None` with one run on a side.
-    pub interval_percent: Option<[f64; 2]>,
 }
 
 #[derive(Debug)]
@@ -92,160 +88,123 @@ pub struct Finding {
     pub runs_needed: Option<usize>,
 }
 
-impl Change {
-    fn of_times(times: &Runs) -> Self {
-        let [base_ms, new_ms] = times.clone().map(trimmed_mean);
-        Self::between(base_ms, new_ms)
+/// `threshold` is the share of the whole that matters to the caller. Each side needs a run.
+pub fn analyse(study: &Study, threshold: Option<f64>) -> Finding {
+    let margin = threshold.unwrap_or(DEFAULT_MARGIN).max(NEGLIGIBLE);
+    let runs = study.cpu_ms[0].len().min(study.cpu_ms[1].len());
+    if runs < 2 {
+        return without_spread(study, margin);
     }
-
-    pub fn between(base_ms: f64, new_ms: f64) -> Self {
-        let change_percent = if base_ms > 0.0 { 100.0 * (new_ms - base_ms) / base_ms } else { 0.0 };
-        Self { base_ms, new_ms, change_percent, interval_percent: None }
-    }
-
-    fn of_logs(estimate: &Estimate) -> Self {
-        let reach = estimate.reach(ALPHA) * estimate.error;
-        let interval = [-reach, reach].map(|end| 100.0 * (estimate.change + end).min(20.0).exp_m1());
-        let change = Self::between(estimate.base.exp(), (estimate.base + estimate.change).exp());
-        Self { interval_percent: Some(interval), ..change }
-    }
-
-    /// An estimate in ms, as a change of `base_ms`.
-    fn of_ms(estimate: &Estimate, base_ms: f64) -> Self {
-        let reach = estimate.reach(ALPHA) * estimate.error;
-        let interval = [-reach, reach].map(|end| (100.0 * (estimate.change + end) / base_ms).max(-100.0));
-        let change = Self::between(base_ms, (base_ms + estimate.change).max(0.0));
-        Self { interval_percent: (base_ms > 0.0).then_some(interval), ..change }
-    }
-
-    pub fn ms(&self) -> f64 {
-        self.new_ms - self.base_ms
-    }
-
-    pub fn is_significant(&self) -> bool {
-        self.interval_percent.is_some_and(|[low, high]| low > 0.0 || high < 0.0)
-    }
-
-    fn width(&self) -> f64 {
-        self.interval_percent.map_or(f64::INFINITY, |[low, high]| high - low)
+    let total = study.logarithmic(&study.cpu_ms);
+    let cpu = Change::of_logs(&total);
+    let proportions = &Proportions::of(study);
+    let split = proportions.split();
+    let steady = confirmed(study, proportions, &split).map(|split| proportions.with_moved_time(split));
+    let corrected = steady.and_then(|split| {
+        let reference = proportions.reference(&split.steady);
+        let change =
+            Change::of_ms(&proportions.relative(&study.sum(&split.changed), &reference), cpu.base_ms);
+        (change.width() < cpu.width()).then_some((change, split, reference))
+    });
+    let best = corrected.as_ref().map_or(cpu, |(change, ..)| *change);
+    let least = NEGLIGIBLE.min(threshold.unwrap_or(NEGLIGIBLE));
+    let has_changed = best.is_significant() && best.change_percent.abs() >= 100.0 * least;
+    // The test is on the total, since only that rules out a change of everything.
+    let largest_possible = (best.change_percent.abs() / 100.0).max(total.change.abs())
+        + total.critical_t(EQUIVALENCE_ALPHA) * total.run_error;
+    let verdict = match has_changed {
+        true if best.change_percent > 0.0 => Verdict::Regressed,
+        true => Verdict::Improved,
+        false if largest_possible <= margin => Verdict::Unchanged,
+        false => Verdict::Inconclusive,
+    };
+    let mut functions = match &corrected {
+        Some((_, split, reference)) => changed_against(study, proportions, &split.changed, reference),
+        None => changed_by_the_clock(study, &split, has_changed),
+    };
+    functions.retain(|(_, change)| change.ms().abs() >= least / 2.0 * cpu.base_ms);
+    // Enough runs to put the margin, or a larger change that may be real, at so many standard errors.
+    let needed = runs as f64 * (ERRORS_TO_SETTLE * total.run_error / margin.max(total.change.abs())).powi(2);
+    let fewest = if study.design == Design::Interleaved { runs + runs.div_ceil(2) } else { runs };
+    Finding {
+        verdict,
+        cpu,
+        wall: Change::of_logs(&study.logarithmic(&study.wall_ms)),
+        ambiguous: verdict == Verdict::Inconclusive && functions.is_empty() && !split.changed.is_empty(),
+        corrected: corrected.map(|(change, ..)| change),
+        functions,
+        margin_percent: 100.0 * margin,
+        runs_needed: (verdict == Verdict::Inconclusive).then(|| round_up(needed.max(fewest as f64))),
     }
 }
 
-impl Study {
-    /// `threshold` is the share of the whole that matters to the caller. Each side needs a run.
-    pub fn analyse(&mut self, threshold: Option<f64>) -> Finding {
-        let margin = threshold.unwrap_or(DEFAULT_MARGIN).max(NEGLIGIBLE);
-        let runs = self.cpu_ms[0].len().min(self.cpu_ms[1].len());
-        if runs < 2 {
-            return self.without_spread(margin);
+/// Shares say that two groups of functions drew apart, but not which of them moved. The clock
+/// tells that if it can, and otherwise a clear majority does. Gives `None` if neither does.
+fn confirmed(study: &Study, proportions: &Proportions, split: &Split) -> Option<Split> {
+    let reference = proportions.reference(&split.steady);
+    let shift =
+        |function: &usize| proportions.relative(&study.functions[*function].ms, &reference).change.abs();
+    let largest = split.changed.iter().max_by(|a, b| shift(a).total_cmp(&shift(b)))?;
+    let (steady, changed) = (study.absolute(&reference), study.absolute(&study.sum(&split.changed)));
+    let has_majority =
+        study.effective_count(&split.steady) >= MAJORITY * study.effective_count(&split.changed);
+    if steady.p() < ALPHA {
+        // A machine that became faster between two recordings must not hide a regression.
+        let may_be_drift = study.design != Design::Interleaved
+            && (-PLAUSIBLE_DRIFT..0.0).contains(&(steady.change / steady.base))
+            && changed.t() > NOTABLE_T;
+        let swapped = Split { steady: split.changed.clone(), changed: split.steady.clone() };
+        if may_be_drift && has_majority {
+            return Some(split.clone());
         }
-        let total = self.logarithmic(&self.cpu_ms);
-        let cpu = Change::of_logs(&total);
-        self.weigh();
-        let split = self.split();
-        let steady = self.steady_part(&split).map(|split| self.with_moved_time(split));
-        let corrected = steady.and_then(|split| {
-            let reference = self.reference(&split.steady);
-            let change = Change::of_ms(&self.relative(&self.sum(&split.changed), &reference), cpu.base_ms);
-            (change.width() < cpu.width()).then_some((change, split, reference))
-        });
-        let best = corrected.as_ref().map_or(cpu, |(change, ..)| *change);
-        let least = NEGLIGIBLE.min(threshold.unwrap_or(NEGLIGIBLE));
-        let has_changed = best.is_significant() && best.change_percent.abs() >= 100.0 * least;
-        // Two one-sided tests at 5%, on the total: only that rules out a change of everything.
-        let doubt =
-            (best.change_percent.abs() / 100.0).max(total.change.abs()) + total.reach(0.1) * total.run_error;
-        let verdict = match has_changed {
-            true if best.change_percent > 0.0 => Verdict::Regressed,
-            true => Verdict::Improved,
-            false if doubt <= margin => Verdict::Unchanged,
-            false => Verdict::Inconclusive,
-        };
-        let mut functions = match &corrected {
-            Some((_, split, reference)) => self.standing_out(&split.changed, reference),
-            None => self.explaining(&split, has_changed),
-        };
-        functions.retain(|(_, change)| change.ms().abs() >= least / 2.0 * cpu.base_ms);
-        // Enough runs to put the margin, or a larger change that may be real, at 3.5 standard errors.
-        let needed = runs as f64 * (3.5 * total.run_error / margin.max(total.change.abs())).powi(2);
-        let fewest = if self.design == Design::Interleaved { runs + runs.div_ceil(2) } else { runs };
-        Finding {
-            verdict,
-            cpu,
-            wall: Change::of_logs(&self.logarithmic(&self.wall_ms)),
-            ambiguous: verdict == Verdict::Inconclusive && functions.is_empty() && !split.changed.is_empty(),
-            corrected: corrected.map(|(change, ..)| change),
-            functions,
-            margin_percent: 100.0 * margin,
-            runs_needed: (verdict == Verdict::Inconclusive).then(|| round_up(needed.max(fewest as f64))),
-        }
+        return (changed.t().abs() < NOTABLE_T).then_some(swapped);
     }
+    let clock_agrees = study.absolute(&study.functions[*largest].ms).p() < ALPHA;
+    let clock_objects =
+        study.design == Design::Interleaved && steady.t().abs() > NOTABLE_T && changed.t().abs() < QUIET_T;
+    (clock_agrees || (has_majority && !clock_objects)).then(|| split.clone())
+}
 
-    fn logarithmic(&self, times: &Runs) -> Estimate {
-        let logs = times.each_ref().map(|runs| runs.iter().map(|ms| ms.max(1e-6).ln()).collect());
-        Estimate::of(&logs, Quantity::LogTime, self.design)
-    }
+/// The candidates whose time changed against the reference.
+fn changed_against(
+    study: &Study,
+    proportions: &Proportions,
+    candidates: &[usize],
+    reference: &TimesByRun,
+) -> Vec<(usize, Change)> {
+    let estimates =
+        candidates.iter().map(|&index| (index, proportions.relative(&study.functions[index].ms, reference)));
+    discoveries(estimates.collect(), study.functions.len(), |_| false)
+}
 
-    /// Shares say that two groups of functions drew apart, but not which of them moved. The clock
-    /// tells that if it can, and otherwise a clear majority does.
-    fn steady_part(&self, split: &Split) -> Option<Split> {
-        let reference = self.reference(&split.steady);
-        let shift = |function: &usize| self.relative(&self.functions[*function].ms, &reference).change.abs();
-        let largest = split.changed.iter().max_by(|a, b| shift(a).total_cmp(&shift(b)))?;
-        let (steady, changed) = (self.absolute(&reference), self.absolute(&self.sum(&split.changed)));
-        let has_majority =
-            self.effective_count(&split.steady) >= MAJORITY * self.effective_count(&split.changed);
-        if steady.p() < ALPHA {
-            // A machine that became faster between two recordings must not hide a regression.
-            let may_be_drift = self.design != Design::Interleaved
-                && (-PLAUSIBLE_DRIFT..0.0).contains(&(steady.change / steady.base))
-                && changed.t() > 2.0;
-            let swapped = Split { steady: split.changed.clone(), changed: split.steady.clone() };
-            return match may_be_drift && has_majority {
-                true => Some(split.clone()),
-                false => (changed.t().abs() < 2.0).then_some(swapped),
-            };
-        }
-        let clock_agrees = self.absolute(&self.functions[*largest].ms).p() < ALPHA;
-        let clock_objects =
-            self.design == Design::Interleaved && steady.t().abs() > 2.0 && changed.t().abs() < 1.0;
-        (clock_agrees || (has_majority && !clock_objects)).then(|| split.clone())
-    }
+/// The functions whose time changed by the clock. Unless the total did, only beyond all doubt.
+fn changed_by_the_clock(study: &Study, split: &Split, total_changed: bool) -> Vec<(usize, Change)> {
+    let estimates = study.functions.iter().map(|function| study.absolute(&function.ms)).enumerate();
+    let stood_out = |index: usize| split.changed.contains(&index);
+    let estimates =
+        estimates.filter(|(index, estimate)| total_changed || (stood_out(*index) && estimate.p() < ALPHA));
+    discoveries(estimates.collect(), study.functions.len(), stood_out)
+}
 
-    /// The candidates whose time changed against the reference.
-    fn standing_out(&self, candidates: &[usize], reference: &Runs) -> Vec<(usize, Change)> {
-        let estimates =
-            candidates.iter().map(|&index| (index, self.relative(&self.functions[index].ms, reference)));
-        discoveries(estimates.collect(), self.functions.len(), |_| false)
-    }
-
-    /// The functions whose time changed by the clock. Unless the total did, only beyond all doubt.
-    fn explaining(&self, split: &Split, total_changed: bool) -> Vec<(usize, Change)> {
-        let estimates = self.functions.iter().map(|function| self.absolute(&function.ms)).enumerate();
-        let stood_out = |index: usize| split.changed.contains(&index);
-        let estimates = estimates
-            .filter(|(index, estimate)| total_changed || (stood_out(*index) && estimate.p() < ALPHA));
-        discoveries(estimates.collect(), self.functions.len(), stood_out)
-    }
-
-    /// One run has no spread, so nothing is established. Lists what sampling alone cannot explain.
-    fn without_spread(&self, margin: f64) -> Finding {
-        let cpu = Change::of_times(&self.cpu_ms);
-        let is_large = |(_, change): &(usize, Change)| {
-            let sampling = ((change.base_ms + change.new_ms) * self.interval_ms).sqrt();
-            change.ms().abs() > (3.0 * sampling).max(0.2 * change.base_ms).max(0.01 * cpu.base_ms)
-        };
-        let changes = self.functions.iter().map(|function| Change::of_times(&function.ms)).enumerate();
-        Finding {
-            verdict: Verdict::Inconclusive,
-            cpu,
-            wall: Change::of_times(&self.wall_ms),
-            corrected: None,
-            functions: changes.filter(is_large).collect(),
-            ambiguous: false,
-            margin_percent: 100.0 * margin,
-            runs_needed: Some(RUNS_TO_START_WITH),
-        }
+/// One run has no spread, so nothing is established. Lists what sampling alone cannot explain.
+fn without_spread(study: &Study, margin: f64) -> Finding {
+    let cpu = Change::of_times(&study.cpu_ms);
+    let is_large = |(_, change): &(usize, Change)| {
+        // The standard deviation of the difference of two Poisson counts, in ms.
+        let sampling = ((change.base_ms + change.new_ms) * study.interval_ms).sqrt();
+        let least = (SINGLE_RUN_OWN_SHARE * change.base_ms).max(SINGLE_RUN_WHOLE_SHARE * cpu.base_ms);
+        change.ms().abs() > (SINGLE_RUN_ERRORS * sampling).max(least)
+    };
+    let changes = study.functions.iter().map(|function| Change::of_times(&function.ms)).enumerate();
+    Finding {
+        verdict: Verdict::Inconclusive,
+        cpu,
+        wall: Change::of_times(&study.wall_ms),
+        corrected: None,
+        functions: changes.filter(is_large).collect(),
+        ambiguous: false,
+        margin_percent: 100.0 * margin,
+        runs_needed: Some(RUNS_TO_START_WITH),
     }
 }
 

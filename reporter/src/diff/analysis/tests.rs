@@ -62,8 +62,8 @@ impl Simulation {
     fn study(&self, seed: u64) -> Study {
         let mut rng = Rng::with_seed(seed);
         let count = self.ms[0].len();
-        let mut functions: Vec<_> = (0..count).map(|_| FunctionTimes::new(Runs::default())).collect();
-        let mut cpu_ms = Runs::default();
+        let mut functions: Vec<_> = (0..count).map(|_| FunctionTimes::new(TimesByRun::default())).collect();
+        let mut cpu_ms = TimesByRun::default();
         let order: Vec<usize> = match self.apart {
             Some(_) => (0..2 * self.runs).map(|run| run / self.runs).collect(),
             None => (0..self.runs).flat_map(|_| if rng.bool() { [0, 1] } else { [1, 0] }).collect(),
@@ -103,7 +103,7 @@ impl Simulation {
     /// The percentage of trials in which `holds`.
     #[track_caller]
     fn rate(&self, holds: impl Fn(&Finding) -> bool) -> u64 {
-        let rate = (0..TRIALS).filter(|&seed| holds(&self.study(seed).analyse(Some(0.005)))).count() as u64
+        let rate = (0..TRIALS).filter(|&seed| holds(&analyse(&self.study(seed), Some(0.005)))).count() as u64
             * 100
             / TRIALS;
         println!("{rate}% at {}", std::panic::Location::caller());
@@ -237,17 +237,17 @@ fn a_quiet_machine_gives_unchanged_and_a_noisy_one_says_how_many_runs_would() {
     let quiet = Simulation { jitter: 0.002, wander: 0.0, ..equal.clone() };
     assert!(quiet.rate(|finding| finding.verdict == Verdict::Unchanged) >= 90);
     let mut advice: Vec<usize> =
-        (0..21).filter_map(|seed| equal.study(seed).analyse(Some(0.01)).runs_needed).collect();
+        (0..21).filter_map(|seed| analyse(&equal.study(seed), Some(0.01)).runs_needed).collect();
     advice.sort_unstable();
     let advised = Simulation { runs: advice[advice.len() / 2], ..equal };
     let settled =
-        (0..20).filter(|&seed| advised.study(seed).analyse(Some(0.01)).verdict == Verdict::Unchanged);
+        (0..20).filter(|&seed| analyse(&advised.study(seed), Some(0.01)).verdict == Verdict::Unchanged);
     assert!(settled.count() >= 14, "{advice:?}");
 }
 
 #[test]
 fn one_run_establishes_nothing_but_shows_large_differences() {
-    let finding = Simulation { runs: 1, ..Simulation::new(&FIVE, only(2, 2.0)) }.study(1).analyse(None);
+    let finding = analyse(&Simulation { runs: 1, ..Simulation::new(&FIVE, only(2, 2.0)) }.study(1), None);
     assert_eq!(
         (finding.verdict, finding.functions.len(), finding.functions[0].0),
         (Verdict::Inconclusive, 1, 2)
@@ -265,4 +265,28 @@ fn time_that_moved_does_not_hide_a_total_beyond_the_margin() {
     let slower = Simulation::new(&FIVE, |index| 1.03 * [1.2, 0.8, 1.0, 1.0, 1.0][index]);
     let quiet = Simulation { apart: Some(0.0), jitter: 0.002, wander: 0.0, ..slower };
     assert_eq!(quiet.rate(|finding| finding.verdict == Verdict::Unchanged), 0);
+}
+
+#[test]
+fn two_functions_outvote_one_until_they_are_twice_apart_and_three_never_outvote_two() {
+    let is_majority = |steady: &[f64], changed: &[f64]| {
+        let count = |ms: &[f64]| {
+            let functions = ms.iter().map(|&ms| FunctionTimes::new([vec![ms], vec![ms]])).collect();
+            let study = Study { functions, ..Simulation::new(&FIVE, |_| 1.0).study(0) };
+            study.effective_count(&Vec::from_iter(0..ms.len()))
+        };
+        count(steady) >= MAJORITY * count(changed)
+    };
+    assert!(is_majority(&[10.0, 19.0], &[50.0]));
+    assert!(!is_majority(&[10.0, 21.0], &[50.0]));
+    assert!(!is_majority(&[10.0; 3], &[10.0; 2]));
+}
+
+#[test]
+fn a_change_of_as_many_errors_as_should_settle_it_is_found_four_times_in_five() {
+    // One function, so that only the total can tell. Its standard error is the jitter times √(2/runs), and
+    // trimming adds about 14% to the variance of a normal mean.
+    let slower = Simulation { wander: 0.0, outliers: 0.0, ..Simulation::new(&[300.0], |_| 1.01) };
+    let runs = 1.14 * 2.0 * (ERRORS_TO_SETTLE * slower.jitter / 0.01).powi(2);
+    assert!((73..=90).contains(&Simulation { runs: runs as usize, ..slower }.rate(regressed)));
 }

@@ -21,7 +21,7 @@ pub struct Test<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum Position {
     Outside,
     /// The stack is missing or has lost its root, and what is left does not tell.
     Unknown,
@@ -35,15 +35,16 @@ pub enum Place {
     Helping(usize),
 }
 
-/// The tests, and the place of each stack.
-pub fn places<'a>(profile: &'a Profile) -> (Vec<Test<'a>>, Vec<Place>) {
+/// The tests, and the position of each stack.
+pub fn positions<'a>(profile: &'a Profile) -> (Vec<Test<'a>>, Vec<Position>) {
     let mut tests = Numbering::default();
-    let mut places: Vec<Place> = Vec::with_capacity(profile.stacks.len());
+    let mut positions: Vec<Position> = Vec::with_capacity(profile.stacks.len());
     for stack in &profile.stacks {
         let frame = &profile.frames[stack.frame as usize];
-        let above = stack.parent.map_or_else(|| root_place(profile, frame), |parent| places[parent as usize]);
+        let above =
+            stack.parent.map_or_else(|| root_position(profile, frame), |parent| positions[parent as usize]);
         let caller = stack.parent.map(|parent| &*profile.function(profile.leaf(parent)).name);
-        places.push(step(above, caller, profile.function(frame), frame.category, &mut tests));
+        positions.push(step(above, caller, profile.function(frame), frame.category, &mut tests));
     }
     // Threads and goroutines that a test starts have no runner above them, but run its closures.
     let compiled = tests.keys.iter().enumerate().filter(|(_, test)| test.runner != Runner::Python);
@@ -60,62 +61,68 @@ pub fn places<'a>(profile: &'a Profile) -> (Vec<Test<'a>>, Vec<Place>) {
     };
     let owners: Vec<Option<usize>> = profile.functions.iter().map(closure_of).collect();
     for (index, stack) in profile.stacks.iter().enumerate() {
-        if matches!(places[index], Place::Outside | Place::Unknown) {
+        if matches!(positions[index], Position::Outside | Position::Unknown) {
             let owner = owners[profile.frames[stack.frame as usize].function as usize];
-            match (stack.parent.map(|parent| places[parent as usize]), owner) {
-                (Some(Place::Helping(test)), _) | (_, Some(test)) => places[index] = Place::Helping(test),
+            match (stack.parent.map(|parent| positions[parent as usize]), owner) {
+                (Some(Position::Helping(test)), _) | (_, Some(test)) => {
+                    positions[index] = Position::Helping(test)
+                }
                 _ => {}
             }
         }
     }
-    (tests.keys, places)
+    (tests.keys, positions)
 }
 
-fn root_place(profile: &Profile, frame: &Frame) -> Place {
+fn root_position(profile: &Profile, frame: &Frame) -> Position {
     let is_label = matches!(frame.category, Category::NoStack | Category::OffCpu | Category::Kernel);
     if is_label || &*profile.function(frame).name == labels::TRUNCATED {
-        Place::Unknown
+        Position::Unknown
     } else {
-        Place::Outside
+        Position::Outside
     }
 }
 
 fn step<'a>(
-    above: Place,
+    above: Position,
     caller: Option<&str>,
     function: &'a Function,
     category: Category,
     tests: &mut Numbering<Test<'a>>,
-) -> Place {
+) -> Position {
     let name = &*function.name;
     let mut test = |runner, name, file| tests.number(Test { runner, name, file });
     let file = function.file.as_deref();
     let is_test_file = file.is_some_and(|file| base_name(file).contains("test"));
-    if let Some(runner) = runner_of(name).filter(|_| !matches!(above, Place::In(_))) {
-        return Place::Under(runner);
+    if let Some(runner) = runner_of(name).filter(|_| !matches!(above, Position::In(_))) {
+        return Position::Under(runner);
     }
     match above {
         _ if category == Category::Kernel => above,
-        Place::Under(Runner::Rust) => {
-            rust_test(name).map_or(above, |name| Place::In(test(Runner::Rust, name, None)))
+        Position::Under(Runner::Rust) => {
+            rust_test(name).map_or(above, |name| Position::In(test(Runner::Rust, name, None)))
         }
-        Place::Under(Runner::Go) | Place::Perhaps(_) if is_go_test(go_owner(name), function) => {
-            Place::In(test(Runner::Go, go_owner(name), None))
+        Position::Under(Runner::Go) | Position::Perhaps(_) if is_go_test(go_owner(name), function) => {
+            Position::In(test(Runner::Go, go_owner(name), None))
         }
-        Place::Under(Runner::Go) if name.starts_with("testing.") || name.starts_with("runtime.") => above,
+        Position::Under(Runner::Go) if name.starts_with("testing.") || name.starts_with("runtime.") => above,
         // The runner's own helpers call the standard library.
-        Place::Under(Runner::Go)
+        Position::Under(Runner::Go)
             if name.contains('.') && (is_test_file || caller.and_then(runner_of).is_some()) =>
         {
-            Place::Perhaps(test(Runner::Go, go_owner(name), None))
+            Position::Perhaps(test(Runner::Go, go_owner(name), None))
         }
         _ if category != Category::Python => above,
-        Place::Under(Runner::Python) | Place::Perhaps(_) if is_python_test(name) => {
-            Place::In(test(Runner::Python, name, file))
+        Position::Under(Runner::Python) | Position::Perhaps(_) if is_python_test(name) => {
+            Position::In(test(Runner::Python, name, file))
         }
         // The wrapper of a library's decorator is the same for many tests.
-        Place::Under(Runner::Python) if is_test_file => Place::Perhaps(test(Runner::Python, name, file)),
-        Place::Unknown if is_python_test(name) && is_test_file => Place::In(test(Runner::Python, name, file)),
+        Position::Under(Runner::Python) if is_test_file => {
+            Position::Perhaps(test(Runner::Python, name, file))
+        }
+        Position::Unknown if is_python_test(name) && is_test_file => {
+            Position::In(test(Runner::Python, name, file))
+        }
         _ => above,
     }
 }

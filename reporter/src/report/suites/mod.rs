@@ -5,7 +5,7 @@ mod frames;
 use forkprof_profile::model::{ProcessTrack, Profile, Sample, ThreadTrack, labels};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::frames::{Place, Runner, Test};
+use self::frames::{Position, Runner, Test};
 use super::{Row, code};
 use crate::names::{Numbering, arguments, base_name, without_cargo_hash};
 use crate::select::{SelectedThread, Selection};
@@ -29,8 +29,8 @@ pub fn by_test(selection: &Selection) -> Tests {
     let mut finder = Finder::new(selection);
     let mut times: FxHashMap<usize, FxHashMap<&str, u64>> = FxHashMap::default();
     let mut outside_ns = 0;
-    let runs = &selection.family.runs;
-    let (mut has_tests, mut outside_by_run) = (vec![false; runs.len()], vec![0; runs.len()]);
+    let processes = &selection.tree.processes;
+    let (mut has_tests, mut outside_by_process) = (vec![false; processes.len()], vec![0; processes.len()]);
     for thread in &selection.threads {
         for (sample, test) in thread.samples.iter().zip(finder.tests_of(thread)) {
             let function = &*profile.function(profile.leaf(code::charged(profile, sample.stack))).name;
@@ -40,9 +40,9 @@ pub fn by_test(selection: &Selection) -> Tests {
                 }
                 None => outside_ns += sample.weight_ns,
             }
-            if let Some(run) = selection.family.run_at(thread.track, sample.time_ns) {
-                has_tests[run] |= test.is_some();
-                outside_by_run[run] += if test.is_none() { sample.weight_ns } else { 0 };
+            if let Some(index) = selection.tree.process_at(thread.track, sample.time_ns) {
+                has_tests[index] |= test.is_some();
+                outside_by_process[index] += if test.is_none() { sample.weight_ns } else { 0 };
             }
         }
     }
@@ -61,10 +61,10 @@ pub fn by_test(selection: &Selection) -> Tests {
     };
     let mut notes = Vec::from_iter(rows.iter().any(is_cut).then(|| CUT_NAMES.to_owned()));
     let mut started_ns = 0;
-    for (index, run) in runs.iter().enumerate() {
-        if !has_tests[index] && run.parent.is_some_and(|parent| has_tests[parent]) {
+    for (index, process) in processes.iter().enumerate() {
+        if !has_tests[index] && process.parent.is_some_and(|parent| has_tests[parent]) {
             has_tests[index] = true;
-            started_ns += outside_by_run[index];
+            started_ns += outside_by_process[index];
         }
     }
     if started_ns > selection.total_ns() / 100 {
@@ -82,18 +82,18 @@ struct Finder<'s, 'a> {
     selection: &'s Selection<'a>,
     names: Numbering<String>,
     tests: Vec<(Test<'a>, usize)>,
-    places: Vec<Place>,
+    positions: Vec<Position>,
     /// For each process that nextest started for one test, and for its descendants.
-    test_of_run: Vec<Option<usize>>,
+    test_of_process: Vec<Option<usize>>,
     /// The tests that ran on the threads of one name, by program.
     rust_threads: FxHashMap<(&'a str, &'a str), FxHashSet<usize>>,
 }
 
 impl<'s, 'a> Finder<'s, 'a> {
     fn new(selection: &'s Selection<'a>) -> Self {
-        let (tests, places) = frames::places(selection.profile);
+        let (tests, positions) = frames::positions(selection.profile);
         let mut names = Numbering::default();
-        let folder = common_folder(&tests, &places, selection.profile);
+        let folder = common_folder(&tests, &positions, selection.profile);
         let mut number = |test: &Test| match test.file {
             Some(file) => {
                 names.number(format!("{}::{}", file.strip_prefix(folder).unwrap_or(file), test.name))
@@ -101,15 +101,15 @@ impl<'s, 'a> Finder<'s, 'a> {
             None => names.number(test.name.to_owned()),
         };
         let tests = tests.into_iter().map(|test| (test, number(&test))).collect();
-        let mut test_of_run: Vec<Option<usize>> = Vec::new();
-        for run in &selection.family.runs {
-            let inherited = run.parent.and_then(|parent| test_of_run[parent]);
-            test_of_run.push(
-                inherited.or_else(|| nextest_test(&run.process.command).map(|name| names.number(name))),
+        let mut test_of_process: Vec<Option<usize>> = Vec::new();
+        for process in &selection.tree.processes {
+            let inherited = process.parent.and_then(|parent| test_of_process[parent]);
+            test_of_process.push(
+                inherited.or_else(|| nextest_test(&process.marker.command).map(|name| names.number(name))),
             );
         }
         let mut finder =
-            Self { selection, names, tests, places, test_of_run, rust_threads: FxHashMap::default() };
+            Self { selection, names, tests, positions, test_of_process, rust_threads: FxHashMap::default() };
         for process in &selection.profile.processes {
             let threads = || process.threads.iter().skip(1);
             let runs_libtest = without_cargo_hash(&process.name) != process.name
@@ -144,10 +144,10 @@ impl<'s, 'a> Finder<'s, 'a> {
     fn tests_of(&mut self, selected: &SelectedThread) -> Vec<Option<usize>> {
         let SelectedThread { track, process, thread, .. } = *selected;
         let is_main = std::ptr::eq(thread, &process.threads[0]);
-        let mut told = Vec::new();
+        let mut known = Vec::new();
         for sample in &thread.samples {
-            if self.places[sample.stack as usize] != Place::Unknown {
-                told.push((sample.time_ns, self.by_stack(&process.name, thread, is_main, sample)));
+            if self.positions[sample.stack as usize] != Position::Unknown {
+                known.push((sample.time_ns, self.by_stack(&process.name, thread, is_main, sample)));
             }
         }
         // A thread that a Rust test starts inherits the name of the test's thread.
@@ -157,10 +157,10 @@ impl<'s, 'a> Finder<'s, 'a> {
             None => None,
         };
         let test_of = |sample: &Sample| {
-            let run = self.selection.family.run_at(track, sample.time_ns);
-            let by_process = run.and_then(|run| self.test_of_run[run]);
-            let by_frames = || match self.places[sample.stack as usize] {
-                Place::Unknown => between(&told, sample.time_ns, by_name.is_some()),
+            let index = self.selection.tree.process_at(track, sample.time_ns);
+            let by_process = index.and_then(|index| self.test_of_process[index]);
+            let by_frames = || match self.positions[sample.stack as usize] {
+                Position::Unknown => between(&known, sample.time_ns, by_name.is_some()),
                 _ => self.by_stack(&process.name, thread, is_main, sample),
             };
             by_process.or_else(by_frames).or(by_name)
@@ -169,9 +169,9 @@ impl<'s, 'a> Finder<'s, 'a> {
     }
 
     fn is_rust(&self, sample: &Sample) -> bool {
-        match self.places[sample.stack as usize] {
-            Place::In(test) => self.tests[test].0.runner == Runner::Rust,
-            place => place == Place::Under(Runner::Rust),
+        match self.positions[sample.stack as usize] {
+            Position::In(test) => self.tests[test].0.runner == Runner::Rust,
+            position => position == Position::Under(Runner::Rust),
         }
     }
 
@@ -182,8 +182,8 @@ impl<'s, 'a> Finder<'s, 'a> {
         is_main: bool,
         sample: &Sample,
     ) -> Option<usize> {
-        match self.places[sample.stack as usize] {
-            Place::In(test) | Place::Perhaps(test) => {
+        match self.positions[sample.stack as usize] {
+            Position::In(test) | Position::Perhaps(test) => {
                 let (test, number) = self.tests[test];
                 // Where the test was inlined away, the first frame is only something that it called.
                 match test.runner {
@@ -194,8 +194,8 @@ impl<'s, 'a> Finder<'s, 'a> {
                     Runner::Go | Runner::Python => Some(number),
                 }
             }
-            Place::Helping(test) => Some(self.tests[test].1),
-            Place::Under(Runner::Rust) if !is_main => Some(self.by_thread_name(program, &thread.name)),
+            Position::Helping(test) => Some(self.tests[test].1),
+            Position::Under(Runner::Rust) if !is_main => Some(self.by_thread_name(program, &thread.name)),
             _ => None,
         }
     }
@@ -220,8 +220,8 @@ fn is_thread_of(test: &str, thread: &str) -> bool {
 
 /// A sample whose stack does not tell belongs to a test if those on both sides of it do. On a
 /// thread that runs only tests, one side is enough at the ends.
-fn between(told: &[(u64, Option<usize>)], time_ns: u64, is_test_thread: bool) -> Option<usize> {
-    let (before, after) = told.split_at(told.partition_point(|&(time, _)| time <= time_ns));
+fn between(known: &[(u64, Option<usize>)], time_ns: u64, is_test_thread: bool) -> Option<usize> {
+    let (before, after) = known.split_at(known.partition_point(|&(time, _)| time <= time_ns));
     match (before.last(), after.first()) {
         (Some(&(_, before)), Some(&(_, after))) if before == after => before,
         (Some(&(_, only)), None) | (None, Some(&(_, only))) if is_test_thread => only,
@@ -249,10 +249,10 @@ fn crate_name(program: &str) -> &str {
 }
 
 /// The folder, with its final slash, that holds all Python tests.
-fn common_folder<'a>(tests: &[Test<'a>], places: &[Place], profile: &Profile) -> &'a str {
+fn common_folder<'a>(tests: &[Test<'a>], positions: &[Position], profile: &Profile) -> &'a str {
     let samples = profile.threads().flat_map(|thread| &thread.samples);
-    let files = samples.filter_map(|sample| match places[sample.stack as usize] {
-        Place::In(test) => tests[test].file,
+    let files = samples.filter_map(|sample| match positions[sample.stack as usize] {
+        Position::In(test) => tests[test].file,
         _ => None,
     });
     let folder_of = |path: &'a str| &path[..path.rfind('/').map_or(0, |slash| slash + 1)];

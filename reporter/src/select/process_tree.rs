@@ -3,60 +3,62 @@
 use forkprof_profile::model::{MarkerKind, ProcessMarker, Profile};
 use rustc_hash::FxHashMap;
 
-pub struct Run<'a> {
+/// One program's life in one process: each exec starts another.
+pub struct Process<'a> {
     pub track: usize,
     pub start_ns: u64,
     pub end_ns: u64,
-    pub process: &'a ProcessMarker,
-    /// Always an earlier run.
+    pub marker: &'a ProcessMarker,
+    /// Always an earlier process.
     pub parent: Option<usize>,
 }
 
 /// Empty for a profile without process markers.
-pub struct Family<'a> {
+pub struct ProcessTree<'a> {
     /// In order of start.
-    pub runs: Vec<Run<'a>>,
+    pub processes: Vec<Process<'a>>,
     by_track: Vec<Vec<usize>>,
 }
 
-impl<'a> Family<'a> {
+impl<'a> ProcessTree<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let mut runs = Vec::new();
+        let mut processes = Vec::new();
         for (track, process) in profile.processes.iter().enumerate() {
             for marker in process.threads.iter().flat_map(|thread| &thread.markers) {
                 if let MarkerKind::Process(process) = &marker.kind {
-                    runs.push(Run {
+                    processes.push(Process {
                         track,
                         start_ns: marker.start_ns,
                         end_ns: marker.end_ns,
-                        process,
+                        marker: process,
                         parent: None,
                     });
                 }
             }
         }
-        runs.sort_by_key(|run| run.start_ns);
+        processes.sort_by_key(|process| process.start_ns);
         let mut by_track = vec![Vec::new(); profile.processes.len()];
         let mut latest_with_pid = FxHashMap::default();
-        for (index, run) in runs.iter_mut().enumerate() {
-            run.parent = latest_with_pid.get(&run.process.parent_pid).copied();
-            latest_with_pid.insert(run.process.pid, index);
-            by_track[run.track].push(index);
+        for (index, process) in processes.iter_mut().enumerate() {
+            process.parent = latest_with_pid.get(&process.marker.parent_pid).copied();
+            latest_with_pid.insert(process.marker.pid, index);
+            by_track[process.track].push(index);
         }
-        Self { runs, by_track }
+        Self { processes, by_track }
     }
 
     /// A process that ran several programs, one after another, counts once.
     pub fn process_count(&self) -> u64 {
         let mut ends = FxHashMap::default();
-        let mut is_new = |run: &&Run| ends.insert(run.process.pid, run.end_ns) != Some(run.start_ns);
-        self.runs.iter().filter(&mut is_new).map(|run| u64::from(run.process.count)).sum()
+        let mut is_new =
+            |process: &&Process| ends.insert(process.marker.pid, process.end_ns) != Some(process.start_ns);
+        self.processes.iter().filter(&mut is_new).map(|process| u64::from(process.marker.count)).sum()
     }
 
     /// The process that a track stood for at a time: the latest to have begun, or else its first.
-    pub fn run_at(&self, track: usize, time_ns: u64) -> Option<usize> {
-        let runs = &self.by_track[track];
-        let begun = runs.partition_point(|&run| self.runs[run].start_ns <= time_ns);
-        runs.get(begun.saturating_sub(1)).copied()
+    pub fn process_at(&self, track: usize, time_ns: u64) -> Option<usize> {
+        let processes = &self.by_track[track];
+        let begun = processes.partition_point(|&process| self.processes[process].start_ns <= time_ns);
+        processes.get(begun.saturating_sub(1)).copied()
     }
 }
