@@ -30,14 +30,14 @@ impl MarkerReader {
     }
 
     pub fn read(&mut self, table: &raw::Markers, strings: &[Arc<str>]) -> Result<Vec<Marker>> {
+        table.check()?;
         let mut markers = Vec::new();
         for (row, data) in table.data.iter().enumerate() {
             let Some(data) = data else { continue };
-            let name = at(strings, *at(&table.name, row, "markers.name")? as usize, "stringArray")?;
+            let name = at(strings, table.name[row] as usize, "stringArray")?;
             let Some(kind) = self.kind(data, name, strings)? else { continue };
-            let start = *at(&table.start_time, row, "markers.startTime")?;
-            let end = *at(&table.end_time, row, "markers.endTime")?;
-            let end = end.filter(|_| cell(&table.phase, row).number() != Some(INSTANT));
+            let start = table.start_time[row];
+            let end = table.end_time[row].filter(|_| cell(&table.phase, row).number() != Some(INSTANT));
             let start_ns = nanoseconds(start.or(end).unwrap_or(0.0));
             markers.push(Marker { start_ns, end_ns: end.map_or(0, nanoseconds).max(start_ns), kind });
         }

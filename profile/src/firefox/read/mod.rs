@@ -1,5 +1,6 @@
 //! Reads a processed profile, whoever wrote it.
 
+mod limits;
 mod markers;
 mod raw;
 mod tables;
@@ -12,15 +13,18 @@ use std::io::{self, BufReader, Read};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use serde::de::DeserializeSeed;
 use serde_json::error::Category;
 
 use crate::model::Profile;
+use limits::Allowance;
 
 const FORMATS: RangeInclusive<u64> = 55..=70;
-/// The most JSON that is read, so that a small gzip file cannot stand for an endless one.
 const MAX_JSON_BYTES: u64 = 2 << 30;
+/// Several times what the converter's budget lets it write.
+const MAX_THREADS: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", path.display())]
@@ -49,9 +53,19 @@ pub enum ReadCause {
     NewerRecording(u64),
     #[error("it holds more than {} GiB of JSON; record for less time or at a lower rate", MAX_JSON_BYTES >> 30)]
     TooLarge,
+    #[error(
+        "it has more than the limit of {MAX_THREADS} threads; record fewer, or let the profiler reuse their tracks"
+    )]
+    TooManyThreads,
+    #[error(
+        "it would take more memory than the limit, which is {} MiB plus {} times the file's size, or {} times if it is \
+         gzipped; if it is a real profile, decompress it first",
+        limits::FREE_BYTES >> 20, limits::PLAIN_FACTOR, limits::GZIP_FACTOR
+    )]
+    OutOfProportion,
     #[error("its samples are not times: {0}")]
     NotTime(&'static str),
-    #[error("the profile is damaged: {0}")]
+    #[error("the profile is damaged: {0}; copy or record it again")]
     Damaged(String),
 }
 
@@ -73,24 +87,31 @@ pub fn read_bytes(bytes: &[u8]) -> Result<Profile> {
 fn read_stream(mut stream: impl Read) -> Result<Profile> {
     let mut head = Vec::new();
     stream.by_ref().take(8).read_to_end(&mut head).map_err(ReadCause::Io)?;
-    let whole = head.as_slice().chain(stream);
+    let (whole, allowance) = (head.as_slice().chain(stream), Allowance::new(limits::FREE_BYTES));
     let file = match head.as_slice() {
         [] => return Err(ReadCause::Empty),
         b"PERFILE2" => return Err(ReadCause::PerfData),
-        [0x1f, 0x8b, ..] => parse(Box::new(MultiGzDecoder::new(whole)))?,
-        _ => parse(Box::new(whole))?,
+        [0x1f, 0x8b, ..] => {
+            parse(&mut MultiGzDecoder::new(allowance.earned_by(whole, limits::GZIP_FACTOR)), &allowance)
+        }
+        _ => parse(&mut allowance.earned_by(whole, limits::PLAIN_FACTOR), &allowance),
     };
-    tracks::build(file)
+    tracks::build(file?)
 }
 
-fn parse(json: Box<dyn Read + '_>) -> Result<raw::File> {
-    let mut limited = json.take(MAX_JSON_BYTES);
+fn parse(bytes: &mut dyn Read, allowance: &Allowance) -> Result<raw::File> {
+    // Editors and PowerShell add a byte-order mark, and may save as UTF-16.
+    let json = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut limited = allowance.spent_by(json).take(MAX_JSON_BYTES);
     let mut refusal = None;
     let mut parser = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, &mut limited));
     // `end` reads on to the gzip trailer, which shows a cut or a flipped bit.
     let parsed = raw::FileSeed { refusal: &mut refusal }
         .deserialize(&mut parser)
         .and_then(|file| parser.end().map(|()| file));
+    if allowance.is_exceeded() {
+        return Err(ReadCause::OutOfProportion);
+    }
     if limited.limit() == 0 {
         return Err(ReadCause::TooLarge);
     }
@@ -110,6 +131,21 @@ fn explain(error: serde_json::Error) -> ReadCause {
 
 fn damaged(what: impl ToString) -> ReadCause {
     ReadCause::Damaged(what.to_string())
+}
+
+/// Refuses a table unless all its `columns` that are there have one length, and the `length` that it states.
+fn check_lengths(table: &str, stated: Option<f64>, columns: &[(&str, Option<usize>)]) -> Result<()> {
+    let present = || columns.iter().filter_map(|&(name, length)| Some((name, length?)));
+    let Some((first, first_length)) = present().next() else { return Ok(()) };
+    let expected = stated.unwrap_or(first_length as f64);
+    let Some((name, length)) = present().find(|&(_, length)| length as f64 != expected) else {
+        return Ok(());
+    };
+    let other = match stated {
+        Some(_) => format!("{table}.length is"),
+        None => format!("{table}.{first} has"),
+    };
+    Err(damaged(format!("{table}.{name} has {length} entries, but {other} {expected}")))
 }
 
 /// Looks up an index that came from the file.

@@ -2,16 +2,16 @@
 //!
 //! Strings moved from the threads to `shared` in format 56, file names to `sources` in 58 and the
 //! other tables to `shared` in 60. `prefixOffset` replaced `prefix` in 66. A frame names its own
-//! library from 70. The `length` fields are ignored: only entries that exist take memory.
+//! library from 70. A table's `length` is only checked, so that only entries that exist take memory.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::{FORMATS, ReadCause};
+use super::{FORMATS, MAX_THREADS, ReadCause, check_lengths};
 use crate::model::Recording;
 
 pub struct File {
@@ -59,7 +59,10 @@ impl<'de> Visitor<'de> for FileSeed<'_> {
                     }
                     meta = Some(Meta::deserialize(value).map_err(A::Error::custom)?);
                 }
-                "threads" => threads = map.next_value()?,
+                "threads" => {
+                    threads =
+                        Some(map.next_value_seed(ThreadsSeed { refuse: &mut |cause| drop(refuse(cause)) })?)
+                }
                 "libs" => libs = map.next_value()?,
                 "shared" => shared = map.next_value()?,
                 "counters" => counters = map.next_value()?,
@@ -73,6 +76,39 @@ impl<'de> Visitor<'de> for FileSeed<'_> {
             shared: shared.unwrap_or_default(),
             counters: counters.unwrap_or_default(),
         })
+    }
+}
+
+/// Parses the threads, and stops if there are too many.
+struct ThreadsSeed<'a> {
+    refuse: &'a mut dyn FnMut(ReadCause),
+}
+
+impl<'de> DeserializeSeed<'de> for ThreadsSeed<'_> {
+    type Value = Vec<Thread>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<Thread>, D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for ThreadsSeed<'_> {
+    type Value = Vec<Thread>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a list of threads")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Thread>, A::Error> {
+        let mut threads = Vec::new();
+        while let Some(thread) = list.next_element()? {
+            if threads.len() == MAX_THREADS {
+                (self.refuse)(ReadCause::TooManyThreads);
+                return Err(A::Error::custom("refused"));
+            }
+            threads.push(thread);
+        }
+        Ok(threads)
     }
 }
 
@@ -109,6 +145,10 @@ impl Cell {
 
 /// A column that may be absent or `null`.
 pub type Column<T = Cell> = Option<Vec<T>>;
+
+fn rows<T>(column: &Column<T>) -> Option<usize> {
+    column.as_ref().map(Vec::len)
+}
 
 pub fn cell(column: &Column, row: usize) -> Cell {
     column.as_ref().and_then(|cells| cells.get(row)).copied().unwrap_or(Cell(u32::MAX))
@@ -167,14 +207,27 @@ pub struct Sources {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StackTable {
+    length: Option<f64>,
     pub frame: Vec<u32>,
     pub prefix: Column,
     pub prefix_offset: Column<u32>,
 }
 
+impl StackTable {
+    pub fn check(&self) -> super::Result<()> {
+        let columns = [
+            ("frame", Some(self.frame.len())),
+            ("prefix", rows(&self.prefix)),
+            ("prefixOffset", rows(&self.prefix_offset)),
+        ];
+        check_lengths("stackTable", self.length, &columns)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FrameTable {
+    length: Option<f64>,
     pub func: Vec<u32>,
     pub address: Column,
     pub inline_depth: Column,
@@ -184,15 +237,44 @@ pub struct FrameTable {
     pub lib: Column,
 }
 
+impl FrameTable {
+    pub fn check(&self) -> super::Result<()> {
+        let columns = [
+            ("func", Some(self.func.len())),
+            ("address", rows(&self.address)),
+            ("inlineDepth", rows(&self.inline_depth)),
+            ("category", rows(&self.category)),
+            ("subcategory", rows(&self.subcategory)),
+            ("line", rows(&self.line)),
+            ("lib", rows(&self.lib)),
+        ];
+        check_lengths("frameTable", self.length, &columns)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FuncTable {
+    length: Option<f64>,
     pub name: Vec<u32>,
     #[serde(rename = "isJS")]
-    pub is_js: Vec<Value>,
+    pub is_js: Column<Value>,
     pub resource: Column,
     pub file_name: Column,
     pub source: Column,
+}
+
+impl FuncTable {
+    pub fn check(&self) -> super::Result<()> {
+        let columns = [
+            ("name", Some(self.name.len())),
+            ("isJS", rows(&self.is_js)),
+            ("resource", rows(&self.resource)),
+            ("fileName", rows(&self.file_name)),
+            ("source", rows(&self.source)),
+        ];
+        check_lengths("funcTable", self.length, &columns)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -245,6 +327,7 @@ impl Thread {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Samples {
+    length: Option<f64>,
     pub stack: Vec<Cell>,
     pub time: Column<f64>,
     pub time_deltas: Column<f64>,
@@ -254,14 +337,41 @@ pub struct Samples {
     pub cpu_delta: Column<Option<f32>>,
 }
 
+impl Samples {
+    pub fn check(&self) -> super::Result<()> {
+        let columns = [
+            ("stack", Some(self.stack.len())),
+            ("time", rows(&self.time)),
+            ("timeDeltas", rows(&self.time_deltas)),
+            ("weight", rows(&self.weight)),
+            ("threadCPUDelta", rows(&self.cpu_delta)),
+        ];
+        check_lengths("samples", self.length, &columns)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Markers {
+    length: Option<f64>,
     pub name: Vec<u32>,
     pub start_time: Vec<Option<f64>>,
     pub end_time: Vec<Option<f64>>,
     pub phase: Column,
     pub data: Vec<Option<Box<MarkerData>>>,
+}
+
+impl Markers {
+    pub fn check(&self) -> super::Result<()> {
+        let columns = [
+            ("name", Some(self.name.len())),
+            ("startTime", Some(self.start_time.len())),
+            ("endTime", Some(self.end_time.len())),
+            ("phase", rows(&self.phase)),
+            ("data", Some(self.data.len())),
+        ];
+        check_lengths("markers", self.length, &columns)
+    }
 }
 
 /// Other programs' markers may use these keys for anything, hence the loose types.
@@ -295,7 +405,19 @@ pub struct Counter {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CounterSamples {
+    length: Option<f64>,
     pub time: Column<f64>,
     pub time_deltas: Column<f64>,
     pub count: Vec<Option<f64>>,
+}
+
+impl CounterSamples {
+    pub fn check(&self) -> super::Result<()> {
+        let columns = [
+            ("count", Some(self.count.len())),
+            ("time", rows(&self.time)),
+            ("timeDeltas", rows(&self.time_deltas)),
+        ];
+        check_lengths("counters.samples", self.length, &columns)
+    }
 }

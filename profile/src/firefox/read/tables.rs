@@ -37,6 +37,9 @@ impl Merger {
         sources: &raw::Sources,
     ) -> Result<Vec<StackIndex>> {
         let Some(table) = &tables.stack_table else { return Ok(Vec::new()) };
+        table.check()?;
+        tables.frame_table.check()?;
+        tables.func_table.check()?;
         let functions = (0..tables.func_table.name.len())
             .map(|row| function(tables, row, strings, sources))
             .collect::<Result<Vec<_>>>()?;
@@ -140,7 +143,7 @@ fn function(
         name: string(table.name[row] as usize)?,
         library,
         file: file.index().map(string).transpose()?,
-        is_script: table.is_js.get(row).is_some_and(|flag| *flag == true || *flag == 1),
+        is_script: table.is_js.as_ref().is_some_and(|flags| flags[row] == true || flags[row] == 1),
     })
 }
 

@@ -58,6 +58,12 @@ fn read_json(file: &Value) -> Result<Profile> {
     read_bytes(file.to_string().as_bytes())
 }
 
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 fn refusal(format: u64, pointer: &str, value: Value) -> String {
     let mut file = file(format);
     *file.pointer_mut(pointer).unwrap() = value;
@@ -85,9 +91,7 @@ fn every_format_gives_the_same_profile() {
 #[test]
 fn a_file_cut_anywhere_is_refused_as_cut() {
     let plain = file(55).to_string().into_bytes();
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(&plain).unwrap();
-    for bytes in [encoder.finish().unwrap(), plain] {
+    for bytes in [gzip(&plain), plain] {
         assert!(read_bytes(&bytes).is_ok());
         for length in 2..bytes.len() {
             let result = read_bytes(&bytes[..length]);
@@ -108,6 +112,68 @@ fn refusals_name_the_cause() {
     assert!(refusal(60, "/threads/0/samples/stack/0", json!(9)).contains("stackTable has no entry 9"));
     assert!(refusal(55, "/threads/0/samples/weightType", json!("bytes")).contains("not times"));
     assert!(refusal(55, "/threads/0/samples/weight", json!([1e300, 1, 1])).contains("decades"));
+}
+
+#[test]
+fn a_column_of_another_length_is_refused_by_name() {
+    let mut whole = file(55);
+    whole["threads"][0]["samples"]["weight"] = json!([1, 1, 1]);
+    whole["threads"][0]["samples"]["threadCPUDelta"] = json!([1, 1, 1]);
+    whole["counters"] =
+        json!([{"category": "Memory", "pid": "7.1", "samples": {"time": [1, 2], "count": [8, 8]}}]);
+    let tables = ["samples", "markers", "stackTable", "frameTable", "funcTable"];
+    let tables =
+        tables.map(|name| format!("/threads/0/{name}")).into_iter().chain(["/counters/0/samples".into()]);
+    let mut refusals = 0;
+    for pointer in tables {
+        let table = whole.pointer(&pointer).unwrap().as_object().unwrap();
+        for (key, cells) in table.iter().filter_map(|(key, column)| Some((key, column.as_array()?))) {
+            for (length, is_stated) in [(cells.len() - 1, false), (cells.len() + 1, false), (0, true)] {
+                let mut file = whole.clone();
+                let table = file.pointer_mut(&pointer).unwrap();
+                table[key] = cells.iter().cycle().take(length).cloned().collect();
+                table["length"] = is_stated.then_some(cells.len()).into();
+                let message = read_json(&file).unwrap_err().to_string();
+                let column = format!("{}.{key} has {length}", pointer.rsplit('/').next().unwrap());
+                assert!(message.contains(&column), "{column}: {message}");
+                refusals += 1;
+            }
+        }
+    }
+    assert_eq!(refusals, 3 * 21);
+}
+
+#[test]
+fn a_byte_order_mark_and_utf16_change_nothing() {
+    let mut file = file(55);
+    file["meta"]["product"] = "naïve 𝄞".into();
+    let marked = format!("\u{feff}{file:#}\n").replace('\n', "\r\n");
+    let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for bytes in [gzip(marked.as_bytes()), marked.into_bytes(), little, big] {
+        assert_eq!(read_bytes(&bytes).unwrap(), read_json(&file).unwrap());
+    }
+}
+
+/// Reads a gzip file of `start` and then `item` without end, and tells how many bytes that took.
+fn read_endless(start: &str, item: &str) -> (ReadCause, usize) {
+    let start = format!(r#"{{"meta": {{"preprocessedProfileVersion": 55, "interval": 1}}, {start}"#);
+    let file = [gzip(start.as_bytes()), gzip(item.repeat(100_000).as_bytes()).repeat(1000)].concat();
+    let mut rest = &file[..];
+    (read_stream(&mut rest).unwrap_err(), file.len() - rest.len())
+}
+
+#[test]
+fn a_small_file_that_stands_for_gigabytes_is_refused_early() {
+    let (cause, bytes) = read_endless(r#""threads": ["#, r#"{"samples": {"stack": []}},"#);
+    assert!(matches!(cause, ReadCause::TooManyThreads) && bytes < 100_000, "{cause} after {bytes} bytes");
+    for (start, item) in [(r#""libs": ["#, "{},"), (r#""pages": "#, "[[[")] {
+        let (cause, bytes) = read_endless(start, item);
+        assert!(
+            matches!(cause, ReadCause::OutOfProportion) && bytes < 100_000,
+            "{cause} after {bytes} bytes"
+        );
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::markers::{MarkerReader, number};
 use super::tables::Merger;
@@ -36,7 +36,7 @@ pub fn build(file: raw::File) -> Result<Profile> {
     let shared_stacks = reader.merger.add(&shared, shared_strings, &shared.sources)?;
 
     let mut processes: Vec<ProcessTrack> = Vec::new();
-    let mut by_pid = FxHashMap::default();
+    let (mut by_pid, mut with_main) = (FxHashMap::default(), FxHashSet::default());
     for mut thread in threads {
         let tables = thread.take_tables();
         let strings = tables.string_array.as_deref().unwrap_or(shared_strings);
@@ -60,12 +60,13 @@ pub fn build(file: raw::File) -> Result<Profile> {
             process.end_ns = process.end_ns.max(track.end_ns);
         }
         process.threads.push(track);
-        if thread.is_main_thread == Some(true) {
+        if thread.is_main_thread == Some(true) && with_main.insert(index) {
             process.threads.rotate_right(1);
         }
     }
     for counter in counters.iter().filter(|counter| counter.category == "Memory") {
         if let Some(&index) = by_pid.get(&counter.pid.to_string()) {
+            counter.samples.check()?;
             processes[index].memory = memory(&counter.samples);
         }
     }
@@ -90,6 +91,7 @@ fn process_of(thread: &raw::Thread) -> ProcessTrack {
 
 impl SampleReader {
     fn read(&mut self, table: &raw::Samples, stacks: &[StackIndex]) -> Result<Vec<Sample>> {
+        table.check()?;
         let unit_ms = match table.weight_type.as_deref() {
             None | Some("samples") => self.interval_ms,
             Some("tracing-ms") => 1.0,
@@ -98,15 +100,14 @@ impl SampleReader {
         let times = times(&table.time, &table.time_deltas);
         let mut samples = Vec::with_capacity(table.stack.len());
         for (row, stack) in table.stack.iter().enumerate() {
-            let weight =
-                table.weight.as_ref().map_or(Ok(&1.0), |weights| at(weights, row, "samples.weight"))?;
-            if *weight < 0.0 {
+            let weight = table.weight.as_ref().map_or(1.0, |weights| weights[row]);
+            if weight < 0.0 {
                 return Err(ReadCause::NotTime(
                     "some are negative, as in the viewer's comparison of two profiles",
                 ));
             }
             let stack = stack.index().map(|index| at(stacks, index, "stackTable").copied()).transpose()?;
-            let cpu_delta = table.cpu_delta.as_ref().and_then(|deltas| *deltas.get(row)?);
+            let cpu_delta = table.cpu_delta.as_ref().and_then(|deltas| deltas[row]);
             // A thread's first sample has no earlier one to take a delta from.
             let stack = if self.zero_cpu_is_blocked && row > 0 && cpu_delta == Some(0.0) {
                 self.merger.label(stack, labels::OFF_CPU, Category::OffCpu)
