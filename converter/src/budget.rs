@@ -229,6 +229,7 @@ fn merge_markers(thread: &mut PendingThreadTrack, runs: &[Run]) -> usize {
             (first.start_ns.min(marker.start_ns), first.end_ns.max(marker.end_ns));
         if let (MarkerKind::Process(first), MarkerKind::Process(second)) = (&mut first.kind, marker.kind) {
             first.count = first.count.saturating_add(second.count);
+            first.wall_ns = first.wall_ns.saturating_add(second.wall_ns);
             first.cpu_ns = first.cpu_ns.saturating_add(second.cpu_ns);
             first.peak_resident_kib = first.peak_resident_kib.max(second.peak_resident_kib);
             if first.command != second.command {

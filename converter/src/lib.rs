@@ -188,6 +188,7 @@ impl Converter {
             Event::ThreadNamed { tid, name } => {
                 if let Some(thread) = self.threads.get_mut(tid) {
                     thread.track.name = name;
+                    thread.is_renamed = true;
                 }
             }
             Event::ThreadEnded { time, tid, cpu_ns, switches } => {
@@ -267,6 +268,8 @@ impl Converter {
         let Some(mut thread) = self.threads.end(time_ns, tid) else { return };
         let Some(process) = self.processes.get_mut(thread.pid) else { return };
         let is_leader = tid == thread.pid.leader();
+        // The main track has the name of the program, so a leader with a name of its own goes beside it.
+        let is_main = is_leader && !thread.has_own_name(&process.track.main.name);
         self.accounting.close_thread(
             &mut thread.track,
             thread.account,
@@ -277,7 +280,7 @@ impl Converter {
         );
         self.budget.count_samples(SAMPLES_AT_END);
         process.live_threads -= 1;
-        if is_leader {
+        if is_main {
             process.track.main.append(thread.track, u64::MAX);
         } else {
             self.tracks.add_thread(&mut process.track, thread.track, self.accounting.run_start_ns());

@@ -204,6 +204,8 @@ impl LiveProcess {
             pid,
             parent_pid: self.identity.parent.0,
             cpu_ns: self.account.cpu_ns(),
+            wall_ns: end_ns - start_ns,
+            is_fork: Some(self.is_fork),
             count: 1,
             peak_resident_kib: self.peak_resident_kib,
             setuid: ending == Ending::Setuid,

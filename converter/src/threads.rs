@@ -12,6 +12,8 @@ use crate::samples::{PendingSample, WeightKind};
 use crate::stacks::{Label, LastStack, StackTree};
 use crate::tracks::PendingThreadTrack;
 
+/// The kernel cuts a thread's name to this length.
+const KERNEL_NAME_BYTES: usize = 15;
 /// How many samples back a wait looks for an equal one to join.
 const JOINED_WAITS_REACH: usize = 4;
 
@@ -19,10 +21,18 @@ pub struct LiveThread {
     pub pid: Pid,
     pub track: PendingThreadTrack,
     pub account: ThreadAccount,
+    /// Whether it was given a name after its start.
+    pub is_renamed: bool,
     last_stack: LastStack,
 }
 
 impl LiveThread {
+    /// Whether it was renamed to something other than its program's name, whole or as the kernel cuts it.
+    pub fn has_own_name(&self, program: &str) -> bool {
+        let name = &*self.track.name;
+        self.is_renamed && name != program && !(name.len() == KERNEL_NAME_BYTES && program.starts_with(name))
+    }
+
     pub fn add_sample(
         &mut self,
         time_ns: u64,
@@ -72,8 +82,13 @@ pub struct LiveThreads(FxHashMap<Tid, LiveThread>);
 impl LiveThreads {
     pub fn start(&mut self, time_ns: u64, pid: Pid, tid: Tid, name: Arc<str>) {
         let track = PendingThreadTrack::new(name, tid.0, time_ns);
-        let thread =
-            LiveThread { pid, track, account: ThreadAccount::default(), last_stack: LastStack::default() };
+        let thread = LiveThread {
+            pid,
+            track,
+            account: ThreadAccount::default(),
+            is_renamed: false,
+            last_stack: LastStack::default(),
+        };
         self.0.insert(tid, thread);
     }
 

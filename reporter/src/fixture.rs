@@ -82,13 +82,15 @@ impl Fixture {
         self
     }
 
-    /// Marks a process that was busy for all its life.
+    /// Marks a process that was busy for all its life. The marker does not say whether it was a fork.
     pub fn process(&mut self, track: &str, command: &str, pids: (u32, u32), span: (f64, f64)) -> &mut Self {
         let run = ProcessMarker {
             command: command.into(),
             parent_pid: pids.0,
             pid: pids.1,
             cpu_ns: ns(span.1 - span.0),
+            wall_ns: ns(span.1 - span.0),
+            is_fork: None,
             count: 1,
             peak_resident_kib: 0,
             setuid: false,

@@ -42,6 +42,32 @@ fn a_command_line_that_is_read_late_reaches_the_forks_but_not_other_programs() {
     assert_eq!(commands, ["make all", "make all", "make all", "cc"]);
 }
 
+#[test]
+fn a_marker_says_whether_its_process_was_only_a_fork() {
+    let mut script = Script::new(Options::default());
+    script.after(MS).start(11, ROOT, "make", Origin::Fork).after(50 * MS).end(11, 50 * MS, Ending::Exec);
+    script.start(11, ROOT, "make", Origin::Exec).tick(11, &["again"]);
+    let profile = script.finish();
+    let markers: Vec<_> =
+        process_markers(&profile).map(|marker| (marker.is_fork, marker.wall_ns / MS)).collect();
+    assert_eq!(markers, [(Some(false), 52), (Some(true), 50), (Some(false), 1)]);
+}
+
+#[test]
+fn workers_keep_the_names_that_they_chose_and_their_program() {
+    let mut script = Script::new(Options::default());
+    for (pid, name) in [(11, "web"), (12, "indexer"), (13, "web"), (14, "make")] {
+        script.after(MS).start(pid, ROOT, "make", Origin::Fork);
+        script.then(Event::ThreadNamed { tid: Tid(pid), name: name.into() });
+        script.tick(pid, &["serve"]).end(pid, MS, Ending::Exit);
+    }
+    let profile = script.finish();
+    let busy = profile.threads().filter(|thread| !thread.samples.is_empty());
+    let samples: Vec<_> = busy.map(|thread| (&*thread.name, thread.samples.len())).collect();
+    assert_eq!(samples, [("make", 1), ("web", 2), ("indexer", 1)]);
+    assert_eq!(microseconds(&profile, "make", "serve"), 4000);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

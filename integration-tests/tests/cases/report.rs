@@ -47,6 +47,23 @@ fn a_build_shows_its_slow_source_file() {
 }
 
 #[test]
+fn subshells_are_no_runs_and_keep_the_names_that_they_chose() {
+    let lab = Lab::new();
+    lab.write(
+        "script",
+        "( (sleep 0.2; :); printf worker > /proc/self/comm; for ((i = 0; i < 20000; i++)); do :; done ); :",
+    );
+    lab.record("-- bash script");
+    let commands = lab.json("report --json --by command");
+    let [script, sleep] = ["bash script", "sleep 0.2"].map(|name| row(&commands, name));
+    assert_eq!((&script["runs"], &script["forks"], &sleep["runs"]), (&1.into(), &2.into(), &1.into()));
+    let wall_ms =
+        lab.json("diff --json profile.json.gz profile.json.gz")["wall"]["base_ms"].as_f64().unwrap();
+    assert!((200.0..=wall_ms).contains(&script["wall_ms"].as_f64().unwrap()), "{script} in {wall_ms} ms");
+    assert_eq!(row(&lab.json("report --json --by thread"), "worker")["program"], "bash");
+}
+
+#[test]
 fn regions_narrow_cpu_time_and_blocked_time() {
     let lab = Lab::new();
     lab.cc("regions", "");

@@ -207,7 +207,12 @@ pub struct ProcessMarker {
     pub pid: u32,
     pub parent_pid: u32,
     pub cpu_ns: u64,
-    /// Above 1 where the marker budget merged processes; `cpu_ns` is then their sum.
+    /// The marker's length, less the gaps between merged processes.
+    pub wall_ns: u64,
+    /// Whether it was a copy of its parent, as a subshell is, and not a program that an exec started.
+    /// `None` in a profile that does not say.
+    pub is_fork: Option<bool>,
+    /// Above 1 where the marker budget merged processes; `cpu_ns` and `wall_ns` are then their sums.
     pub count: u32,
     /// In KiB; 0 when not measured.
     pub peak_resident_kib: u32,

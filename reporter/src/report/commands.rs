@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Row, tracks};
+use super::Row;
+use super::tracks::{self, Totals};
 use crate::names::{arguments, base_name};
 use crate::select::Selection;
 use crate::text::ms;
@@ -14,25 +15,17 @@ const LONG_COMMAND: usize = 60;
 const LONG_ARGUMENT: usize = 40;
 const SOURCE_EXTENSIONS: [&str; 7] = ["c", "cc", "cpp", "cxx", "m", "rs", "f90"];
 
-#[derive(Default)]
-struct Command {
-    ns: u64,
-    wall_ns: u64,
-    runs: u64,
-}
-
 pub fn by_command(selection: &Selection) -> Vec<Row> {
     if selection.tree.processes.is_empty() {
         return tracks::by_program(selection);
     }
     let times = time_by_process(selection);
-    let mut programs: BTreeMap<&str, BTreeMap<&str, Command>> = BTreeMap::new();
+    let mut programs: BTreeMap<&str, BTreeMap<&str, Totals>> = BTreeMap::new();
     for (index, process) in selection.processes() {
         let commands = programs.entry(&selection.profile.processes[process.track].name).or_default();
         let command = commands.entry(&process.marker.command).or_default();
         command.ns += times[index];
-        command.wall_ns = command.wall_ns.saturating_add(process.end_ns.saturating_sub(process.start_ns));
-        command.runs += u64::from(process.marker.count);
+        command.count(process);
     }
     let mut rows = Vec::new();
     for (program, commands) in programs {
@@ -40,9 +33,8 @@ pub fn by_command(selection: &Selection) -> Vec<Row> {
         rows.extend(commands.into_iter().zip(names).map(|((line, command), name)| Row {
             program: Some(program.to_owned()),
             command: Some(line.to_owned()),
-            runs: Some(command.runs),
             wall_ms: Some(ms(command.wall_ns)),
-            ..Row::new(name, command.ns, command.ns)
+            ..command.row(name)
         }));
     }
     rows

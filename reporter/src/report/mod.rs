@@ -71,6 +71,8 @@ struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     runs: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    forks: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     wall_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hottest: Option<String>,

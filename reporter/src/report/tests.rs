@@ -1,4 +1,4 @@
-use forkprof_profile::model::MarkerKind::Region;
+use forkprof_profile::model::MarkerKind::{self, Region};
 
 use super::*;
 use crate::fixture::Fixture;
@@ -73,6 +73,44 @@ fn programs_count_their_runs_and_commands_tell_them_apart() {
     let programs = report(&build(), View::Program);
     assert_eq!((&*rows(&programs)[0], programs.rows[0].runs), ("cc 50 50", Some(2)));
     assert_eq!(rows(&report(&build(), View::Command))[..2], ["cc b.c 30 30", "cc a.c 20 20"]);
+}
+
+/// A script of 100 ms starts a subshell within a subshell, and then runs itself again for 10 ms.
+fn subshells(says_which_are_forks: bool) -> Fixture {
+    let mut fixture = Fixture::new();
+    let lives =
+        [((1, 2), (0.0, 100.0)), ((2, 3), (1.0, 80.0)), ((3, 4), (2.0, 70.0)), ((2, 5), (85.0, 95.0))];
+    for (pids, span) in lives {
+        fixture.process("sh", "sh script", pids, span);
+    }
+    for marker in &mut fixture.profile.processes[0].threads[0].markers {
+        if let MarkerKind::Process(process) = &mut marker.kind {
+            process.is_fork = says_which_are_forks.then_some(matches!(process.pid, 3 | 4));
+        }
+    }
+    fixture
+}
+
+#[test]
+fn forks_add_their_cpu_time_but_no_runs_and_no_wall_time() {
+    let report = report(&subshells(true), View::Command);
+    let [row] = &report.rows[..] else { panic!("{report:?}") };
+    assert_eq!((row.runs, row.forks, row.wall_ms, row.self_ms), (Some(2), Some(2), Some(110.0), 257.0));
+    assert!(report.to_text(Terminal::default()).contains("Runs  Wall ms  Forks  Command"));
+    let programs = self::report(&subshells(true), View::Program);
+    assert_eq!((programs.rows[0].runs, programs.rows[0].forks), (Some(2), Some(2)));
+}
+
+#[test]
+fn where_markers_do_not_say_a_copy_of_its_parent_is_a_fork_unless_it_follows_an_exec() {
+    let mut fixture = subshells(false);
+    let counts = |fixture: &Fixture| {
+        let row = &report(fixture, View::Command).rows[0];
+        (row.runs, row.forks, row.wall_ms)
+    };
+    assert_eq!(counts(&fixture), (Some(1), Some(3), Some(100.0)));
+    fixture.process("sh", "sh script", (2, 5), (95.0, 99.0));
+    assert_eq!(counts(&fixture), (Some(2), Some(3), Some(104.0)));
 }
 
 #[test]

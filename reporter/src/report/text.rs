@@ -50,7 +50,8 @@ fn headline(report: &Report, whole: f64) -> String {
 
 pub fn table(report: &Report, whole: f64) -> Table {
     let view = &report.layout.view;
-    let mut table = Table::new(columns(view));
+    let has_forks = report.rows.iter().any(|row| row.forks.is_some());
+    let mut table = Table::new(columns(view, has_forks));
     let guides = trees::guides(&report.rows);
     let time = |ms: f64| [format!("{ms:.1}"), percent(ms, whole)];
     for (row, guide) in report.rows.iter().zip(guides) {
@@ -61,16 +62,16 @@ pub fn table(report: &Report, whole: f64) -> Table {
             View::Tree | View::Callers(_) => [time(row.total_ms), time(row.self_ms)].concat(),
             View::Program | View::Command | View::Thread | View::Test => time(row.self_ms).to_vec(),
         };
-        let runs = row.runs.unwrap_or(0);
+        let number = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
+        let tenths = |ms: Option<f64>| ms.map(|ms| format!("{ms:.1}")).unwrap_or_default();
+        let per_run = row.runs.filter(|&runs| runs > 0).map(|runs| row.self_ms / runs as f64);
         match view {
-            View::Program => {
-                cells.extend([runs.to_string(), format!("{:.1}", row.self_ms / runs.max(1) as f64)])
-            }
-            View::Command | View::Region => {
-                cells
-                    .extend([runs.to_string(), row.wall_ms.map(|ms| format!("{ms:.1}")).unwrap_or_default()]);
-            }
+            View::Program => cells.extend([number(row.runs), tenths(per_run)]),
+            View::Command | View::Region => cells.extend([number(row.runs), tenths(row.wall_ms)]),
             _ => {}
+        }
+        if has_forks {
+            cells.push(number(row.forks));
         }
         cells.push(guide + &row.name);
         cells.push(detail(view, row).to_owned());
@@ -80,7 +81,7 @@ pub fn table(report: &Report, whole: f64) -> Table {
     table
 }
 
-fn columns(view: &View) -> Vec<Column> {
+fn columns(view: &View, has_forks: bool) -> Vec<Column> {
     let own_and_total = [Number("Self ms"), Extra("Self"), Number("Total ms"), Extra("Total")];
     let total_and_own = [Number("Total ms"), Extra("Total"), Number("Self ms"), Extra("Self")];
     let time = [Number("Time ms"), Extra("Share")];
@@ -96,7 +97,11 @@ fn columns(view: &View) -> Vec<Column> {
         View::Tree => (&total_and_own, &[Name("Call tree")]),
         View::Callers(_) => (&total_and_own, &[Name("Function and its callers")]),
     };
-    [times, rest].concat()
+    let mut columns = [times, rest].concat();
+    if has_forks {
+        columns.insert(columns.len() - 1, Extra("Forks"));
+    }
+    columns
 }
 
 fn detail<'a>(view: &View, row: &'a Row) -> &'a str {
@@ -135,6 +140,9 @@ fn footnotes(report: &Report, whole: f64) -> Vec<String> {
             "{} not shown; --top N sets how many are.",
             count(report.layout.hidden, "smaller row")
         ));
+    }
+    if report.rows.iter().any(|row| row.forks.is_some()) {
+        notes.push("Forks, such as subshells and workers, add to a row's time but are not runs.".to_owned());
     }
     if let Some(outside) = report.outside_ms.filter(|_| !report.rows.is_empty()) {
         let share = percent(outside, whole);

@@ -4,29 +4,55 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Row;
 use crate::select::regions::Sweep;
-use crate::select::{SelectedThread, Selection};
+use crate::select::{Process, SelectedThread, Selection};
 use crate::text::ms;
 
 fn time_ns(thread: &SelectedThread) -> u64 {
     thread.samples.iter().map(|sample| sample.weight_ns).sum()
 }
 
+/// The sums for one program or command line.
+#[derive(Default)]
+pub struct Totals {
+    pub ns: u64,
+    /// Of the runs alone, since a fork lives within its parent's run.
+    pub wall_ns: u64,
+    runs: u64,
+    forks: u64,
+}
+
+impl Totals {
+    pub fn count(&mut self, process: &Process) {
+        let count = u64::from(process.marker.count);
+        if process.is_fork {
+            self.forks += count;
+        } else {
+            self.runs += count;
+            self.wall_ns = self.wall_ns.saturating_add(process.marker.wall_ns);
+        }
+    }
+
+    pub fn row(&self, name: impl Into<String>) -> Row {
+        let forks = Some(self.forks).filter(|&forks| forks > 0);
+        Row { runs: Some(self.runs), forks, ..Row::new(name, self.ns, self.ns) }
+    }
+}
+
 pub fn by_program(selection: &Selection) -> Vec<Row> {
-    let mut programs: FxHashMap<&str, (u64, u64)> = FxHashMap::default();
+    let mut programs: FxHashMap<&str, Totals> = FxHashMap::default();
     let mut previous_track = None;
     for thread in &selection.threads {
-        let (ns, runs) = programs.entry(&thread.process.name).or_default();
-        *ns += time_ns(thread);
+        let totals = programs.entry(&thread.process.name).or_default();
+        totals.ns += time_ns(thread);
         // Other profilers write no process markers, and give each process a track.
         let is_new_track = previous_track.replace(thread.track) != Some(thread.track);
-        *runs += u64::from(is_new_track && selection.tree.processes.is_empty());
+        totals.runs += u64::from(is_new_track && selection.tree.processes.is_empty());
     }
     for (_, process) in selection.processes() {
-        programs.entry(&selection.profile.processes[process.track].name).or_default().1 +=
-            u64::from(process.marker.count);
+        programs.entry(&selection.profile.processes[process.track].name).or_default().count(process);
     }
-    let rows = programs.into_iter().filter(|&(_, totals)| totals != (0, 0));
-    rows.map(|(name, (ns, runs))| Row { runs: Some(runs), ..Row::new(name, ns, ns) }).collect()
+    programs.retain(|_, totals| totals.ns > 0 || totals.runs > 0 || totals.forks > 0);
+    programs.into_iter().map(|(name, totals)| totals.row(name)).collect()
 }
 
 pub fn by_thread(selection: &Selection) -> Vec<Row> {

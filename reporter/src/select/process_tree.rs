@@ -11,6 +11,10 @@ pub struct Process<'a> {
     pub marker: &'a ProcessMarker,
     /// Always an earlier process.
     pub parent: Option<usize>,
+    /// Whether it is a copy of its parent, such as a subshell or a worker, and so no run of its command.
+    pub is_fork: bool,
+    /// Whether the same process ran another program until this one's start.
+    follows_exec: bool,
 }
 
 /// Empty for a profile without process markers.
@@ -32,6 +36,8 @@ impl<'a> ProcessTree<'a> {
                         end_ns: marker.end_ns,
                         marker: process,
                         parent: None,
+                        is_fork: false,
+                        follows_exec: false,
                     });
                 }
             }
@@ -39,20 +45,29 @@ impl<'a> ProcessTree<'a> {
         processes.sort_by_key(|process| process.start_ns);
         let mut by_track = vec![Vec::new(); profile.processes.len()];
         let mut latest_with_pid = FxHashMap::default();
-        for (index, process) in processes.iter_mut().enumerate() {
-            process.parent = latest_with_pid.get(&process.marker.parent_pid).copied();
-            latest_with_pid.insert(process.marker.pid, index);
-            by_track[process.track].push(index);
+        for index in 0..processes.len() {
+            let Process { track, start_ns, marker, .. } = processes[index];
+            let parent: Option<usize> = latest_with_pid.get(&marker.parent_pid).copied();
+            let earlier = latest_with_pid.insert(marker.pid, index);
+            let follows_exec = earlier.is_some_and(|earlier| processes[earlier].end_ns == start_ns);
+            // Where the marker does not say, a fork is known by having its parent's program and command line.
+            let resembles = |parent: &Process| {
+                parent.marker.command == marker.command
+                    && profile.processes[parent.track].name == profile.processes[track].name
+            };
+            let is_fork = marker.is_fork.unwrap_or_else(|| {
+                !follows_exec && parent.is_some_and(|parent| resembles(&processes[parent]))
+            });
+            processes[index] = Process { parent, is_fork, follows_exec, ..processes[index] };
+            by_track[track].push(index);
         }
         Self { processes, by_track }
     }
 
     /// A process that ran several programs, one after another, counts once.
     pub fn process_count(&self) -> u64 {
-        let mut ends = FxHashMap::default();
-        let mut is_new =
-            |process: &&Process| ends.insert(process.marker.pid, process.end_ns) != Some(process.start_ns);
-        self.processes.iter().filter(&mut is_new).map(|process| u64::from(process.marker.count)).sum()
+        let first_programs = self.processes.iter().filter(|process| !process.follows_exec);
+        first_programs.map(|process| u64::from(process.marker.count)).sum()
     }
 
     /// The process that a track stood for at a time: the latest to have begun, or else its first.

@@ -66,6 +66,8 @@ impl MarkerReader {
                 pid: number(&data.pid) as u32,
                 parent_pid: number(&data.parent) as u32,
                 cpu_ns: self.cpu.add(number(&data.cpu))?,
+                wall_ns: nanoseconds(number(&data.wall)),
+                is_fork: data.fork.as_f64().map(|flag| flag != 0.0),
                 count: (number(&data.count) as u32).max(1),
                 peak_resident_kib: (number(&data.peak_resident) / 1024.0) as u32,
                 setuid: number(&data.setuid) != 0.0,

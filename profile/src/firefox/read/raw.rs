@@ -385,6 +385,8 @@ pub struct MarkerData {
     pub pid: Value,
     pub parent: Value,
     pub cpu: Value,
+    pub wall: Value,
+    pub fork: Value,
     pub count: Value,
     pub peak_resident: Value,
     pub setuid: Value,

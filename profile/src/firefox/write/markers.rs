@@ -34,18 +34,27 @@ impl Markers {
         let any = |holds: fn(&ProcessMarker) -> bool| {
             markers().any(|marker| matches!(&marker.kind, MarkerKind::Process(process) if holds(process)))
         };
-        let optional: [(bool, Field, Reading); 3] = [
-            (any(|run| run.count > 1), ("count", "Processes merged here", Format::Integer), |run| {
-                run.count.into()
-            }),
+        let optional: [(bool, Field, Reading); 4] = [
             (
-                any(|run| run.peak_resident_kib > 0),
-                ("peakResident", "Peak resident memory", Format::Bytes),
-                |run| f64::from(run.peak_resident_kib) * 1024.0,
+                any(|process| process.is_fork.is_some()),
+                ("fork", "Forked without an exec", Format::Integer),
+                |process| u8::from(process.is_fork == Some(true)).into(),
             ),
-            (any(|run| run.setuid), ("setuid", "Not followed after a setuid exec", Format::Integer), |run| {
-                u8::from(run.setuid).into()
-            }),
+            (
+                any(|process| process.count > 1),
+                ("count", "Processes merged here", Format::Integer),
+                |process| process.count.into(),
+            ),
+            (
+                any(|process| process.peak_resident_kib > 0),
+                ("peakResident", "Peak resident memory", Format::Bytes),
+                |process| f64::from(process.peak_resident_kib) * 1024.0,
+            ),
+            (
+                any(|process| process.setuid),
+                ("setuid", "Not followed after a setuid exec", Format::Integer),
+                |process| u8::from(process.setuid).into(),
+            ),
         ];
         let mut process = vec![
             ("command", "Command", Format::String),
@@ -82,15 +91,11 @@ impl Markers {
     pub fn add(&self, file: &mut fx::Profile, thread: fx::ThreadHandle, marker: &Marker) {
         let ms = |ns: u64| ns as f64 / 1e6;
         let (kind, name, text, numbers) = match &marker.kind {
-            MarkerKind::Process(run) => {
-                let always = [
-                    run.pid.into(),
-                    run.parent_pid.into(),
-                    ms(run.cpu_ns),
-                    ms(marker.end_ns - marker.start_ns),
-                ];
-                let numbers = always.into_iter().chain(self.optional.iter().map(|value| value(run)));
-                (self.process, "Process", Some(&run.command), numbers.collect())
+            MarkerKind::Process(process) => {
+                let always =
+                    [process.pid.into(), process.parent_pid.into(), ms(process.cpu_ns), ms(process.wall_ns)];
+                let numbers = always.into_iter().chain(self.optional.iter().map(|value| value(process)));
+                (self.process, "Process", Some(&process.command), numbers.collect())
             }
             MarkerKind::Run { number, exit_status } => {
                 (self.iteration, "Iteration", None, vec![(*number).into(), (*exit_status).into()])
