@@ -5,13 +5,10 @@ use forkprof_profile::model::{
     Frame, Function, MarkerKind, Meta, ProcessTrack, Profile, Sample, Stack, StackIndex, ThreadTrack,
 };
 
-use crate::durations::MAX_NS;
+use crate::durations::{GRAIN_NS, MAX_NS, coarse};
 use crate::names::Names;
 use crate::stacks::{FinishedTree, RawStack};
 use crate::tracks::{PendingProcessTrack, PendingThreadTrack};
-
-/// Times and weights are whole microseconds, which keeps the file small.
-const GRAIN_NS: u64 = 1000;
 
 /// The tracks' weights must be settled, and the names complete.
 pub fn build_profile(
@@ -103,10 +100,6 @@ impl<'a> Builder<'a> {
         }
         stack
     }
-}
-
-fn coarse(ns: u64) -> u64 {
-    ns - ns % GRAIN_NS
 }
 
 /// Fills the profile's tables with what its stacks refer to, and renumbers those references.

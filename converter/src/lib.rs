@@ -32,7 +32,7 @@ pub use budget::Budget;
 pub use command::quote;
 
 use accounting::{Accounting, RunEnd, ThreadUsage};
-use budget::{AllTracks, BudgetKeeper};
+use budget::{AllTracks, BudgetKeeper, ProcessTracks};
 use durations::MAX_NS;
 use losses::Losses;
 use names::Names;
@@ -114,15 +114,23 @@ impl Converter {
     pub fn add(&mut self, events: impl IntoIterator<Item = Event>) {
         for event in events {
             self.apply(event);
+            // One batch can hold a whole marker file.
+            if self.budget.needs_merging() {
+                self.keep_to_budget();
+            }
         }
         self.names.exchange();
-        if self.budget.needs_merging() {
-            let tracks = AllTracks {
-                processes: self.tracks.all.iter_mut().chain(self.processes.tracks_mut()).collect(),
-                live_threads: self.threads.tracks_mut().collect(),
-            };
-            self.budget.merge(tracks, self.accounting.runs(), self.setup.interval_ns, self.latest_ns);
-        }
+    }
+
+    fn keep_to_budget(&mut self) {
+        let mut threads = self.threads.tracks_by_process();
+        let ended = self.tracks.all.iter_mut().map(|track| ProcessTracks { track, live_threads: Vec::new() });
+        let alive = self.processes.tracks_mut().map(|track| {
+            let live_threads = threads.remove(&Pid(track.main.tid)).unwrap_or_default();
+            ProcessTracks { track, live_threads }
+        });
+        let tracks = AllTracks { processes: ended.chain(alive).collect() };
+        self.budget.merge(tracks, self.accounting.runs(), self.setup.interval_ns, self.latest_ns);
     }
 
     /// Ends whatever still runs, and waits for the last names.
@@ -304,7 +312,7 @@ impl Converter {
         let thread =
             self.threads.get_mut(tid).filter(|thread| thread.pid == pid).map(|thread| &mut thread.track);
         let track = thread.or_else(|| self.processes.get_mut(pid).map(|process| &mut process.track.main));
-        if let Some(track) = track.filter(|_| self.budget.admits_marker()) {
+        if let Some(track) = track.filter(|_| self.budget.admits(&kind)) {
             track.markers.push(Marker { start_ns: span.start, end_ns: span.end.max(span.start), kind });
         }
     }

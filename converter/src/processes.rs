@@ -25,7 +25,6 @@ pub struct LiveProcess {
     /// The same for a process and its forks, until one of them execs.
     program: u64,
     has_arguments: bool,
-    has_children: bool,
     is_fork: bool,
     peak_resident_kib: u32,
 }
@@ -61,7 +60,7 @@ impl LiveProcesses {
         let before = self.before_exec.take().filter(|before| before.pid == pid && origin == Origin::Exec);
         let mut parent = self.by_pid.get_mut(&parent_pid).filter(|_| before.is_none());
         if let Some(parent) = &mut parent {
-            parent.has_children = true;
+            parent.track.has_children = true;
         }
         let forked = parent.as_deref().filter(|_| origin == Origin::Fork);
         self.last_serial += 1;
@@ -79,7 +78,6 @@ impl LiveProcesses {
             identity,
             has_arguments: forked.is_some_and(|parent| parent.has_arguments),
             program: forked.map_or(self.last_serial, |parent| parent.program),
-            has_children: false,
             is_fork: origin == Origin::Fork,
             peak_resident_kib: 0,
         };
@@ -121,7 +119,7 @@ impl LiveProcesses {
     /// A process can fork before its command line has been read.
     fn with_early_forks(&mut self, pid: Pid, mut change: impl FnMut(&mut LiveProcess)) {
         let Some(process) = self.by_pid.get_mut(&pid) else { return };
-        let program = Some(process.program).filter(|_| process.has_children && !process.has_arguments);
+        let program = Some(process.program).filter(|_| process.track.has_children && !process.has_arguments);
         change(process);
         if let Some(program) = program {
             self.by_pid
@@ -191,7 +189,7 @@ impl LiveProcess {
 
     fn is_only_a_launch(&self) -> bool {
         self.is_fork
-            && !self.has_children
+            && !self.track.has_children
             && self.account.cpu_ns() < LAUNCH_CPU_NS
             && self.track.others.is_empty()
     }

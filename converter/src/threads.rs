@@ -110,7 +110,11 @@ impl LiveThreads {
         tids
     }
 
-    pub fn tracks_mut(&mut self) -> impl Iterator<Item = &mut PendingThreadTrack> {
-        self.0.values_mut().map(|thread| &mut thread.track)
+    pub fn tracks_by_process(&mut self) -> FxHashMap<Pid, Vec<&mut PendingThreadTrack>> {
+        let mut by_process: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for thread in self.0.values_mut() {
+            by_process.entry(thread.pid).or_default().push(&mut thread.track);
+        }
+        by_process
     }
 }

@@ -21,6 +21,8 @@ pub struct PendingProcessTrack {
     pub others: Vec<PendingThreadTrack>,
     free_others: FreeTracks,
     pub memory: Vec<MemorySample>,
+    /// Whether any of its processes started another.
+    pub has_children: bool,
     /// The latest command line.
     pub command: Arc<str>,
     /// Since when the track has held no other command line.
@@ -35,6 +37,7 @@ impl PendingProcessTrack {
             others: Vec::new(),
             free_others: FreeTracks::default(),
             memory: Vec::new(),
+            has_children: false,
             command,
         }
     }
@@ -94,6 +97,7 @@ impl Tracks {
                 }
                 let floor_ns = floor_ns.max(track.command_since_ns);
                 track.main.append(process.main, floor_ns);
+                track.has_children |= process.has_children;
                 track.memory.extend(process.memory);
                 self.recycler.release(process.others.len());
                 for thread in process.others {

@@ -192,6 +192,9 @@ pub enum MarkerKind {
     Run { number: u32, exit_status: i32 },
     /// A span from a marker file. Stands on the thread that mapped the file.
     Region(Arc<str>),
+    /// Spans of one name that the marker budget left out. It reaches from the first to the last of them, but
+    /// covers no samples. Stands on its track's main thread.
+    RegionCount(RegionCount),
     /// A function that a runtime compiled.
     Compilation(Arc<str>),
     /// Records that the kernel or the recorder dropped.
@@ -218,6 +221,14 @@ pub struct ProcessMarker {
     pub peak_resident_kib: u32,
     /// The kernel ended the tracking at a setuid exec.
     pub setuid: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RegionCount {
+    pub name: Arc<str>,
+    pub count: u64,
+    /// The sum of the spans' lengths.
+    pub wall_ns: u64,
 }
 
 impl Profile {

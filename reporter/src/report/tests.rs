@@ -1,7 +1,8 @@
 use forkprof_profile::model::MarkerKind::{self, Region};
+use forkprof_profile::model::RegionCount;
 
 use super::*;
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, MS};
 use crate::select::Filter;
 
 fn report_with(fixture: &Fixture, view: View, filter: Filter) -> Report {
@@ -140,6 +141,28 @@ fn a_narrowed_view_counts_only_the_runs_of_a_region_that_it_holds() {
     let steps = |filter| report_with(&fixture, View::Region, filter).rows[0].runs;
     assert_eq!(steps(Filter { region: Some("load".into()), ..Filter::default() }), Some(2));
     assert_eq!(steps(Filter { programs: vec!["app".into()], ..Filter::default() }), Some(4));
+}
+
+#[test]
+fn spans_that_are_only_counted_add_runs_and_wall_time_but_cover_nothing() {
+    let mut fixture = Fixture::new();
+    fixture.spend("app", "work", 1.0).spend("app", "other", 9.0).mark("app", 0.0, 0.5, Region("step".into()));
+    let counted =
+        |name: &str| MarkerKind::RegionCount(RegionCount { name: name.into(), count: 7, wall_ns: 2 * MS });
+    fixture.mark("app", 0.6, 9.0, counted("step")).mark("app", 0.6, 9.0, counted("brief"));
+    fixture.mark("app", 0.0, 10.0, Region("all".into())).mark("app", 0.0, 5.0, Region("half".into()));
+    let figures = |name: &str, region: Option<&str>| {
+        let filter = Filter { region: region.map(Into::into), ..Filter::default() };
+        let row =
+            report_with(&fixture, View::Region, filter).rows.into_iter().find(|row| row.name == name)?;
+        Some((row.total_ms, row.runs, row.wall_ms))
+    };
+    for region in [None, Some("step"), Some("all")] {
+        assert_eq!(figures("step", region), Some((1.0, Some(8), Some(2.5))), "{region:?}");
+    }
+    assert_eq!(figures("step", Some("half")), Some((1.0, None, None)));
+    assert_eq!(figures("brief", None), Some((0.0, Some(7), Some(2.0))));
+    assert_eq!(figures("step", Some("brief")), None);
 }
 
 #[test]

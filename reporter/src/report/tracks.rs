@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Row;
 use crate::select::regions::Sweep;
-use crate::select::{Process, SelectedThread, Selection};
+use crate::select::{CountedSpans, Process, SelectedThread, Selection};
 use crate::text::ms;
 
 fn time_ns(thread: &SelectedThread) -> u64 {
@@ -77,6 +77,7 @@ pub fn by_region(selection: &Selection) -> Vec<Row> {
         total_ns: u64,
         wall_ns: u64,
         runs: u64,
+        has_unknown_runs: bool,
     }
     let mut regions: FxHashMap<&str, Region> = FxHashMap::default();
     let mut seen = FxHashSet::default();
@@ -92,16 +93,23 @@ pub fn by_region(selection: &Selection) -> Vec<Row> {
         }
     }
     let is_narrowed = selection.filter.region.is_some() || !selection.filter.programs.is_empty();
-    for span in selection.marked_spans() {
-        if !is_narrowed || regions.contains_key(span.name) {
-            let region = regions.entry(span.name).or_default();
-            region.runs += 1;
-            region.wall_ns = region.wall_ns.saturating_add(span.end_ns.saturating_sub(span.start_ns));
+    let mut count = |name, runs: u64, wall_ns: u64, is_known: bool| {
+        if !is_narrowed || regions.contains_key(name) {
+            let region = regions.entry(name).or_default();
+            region.runs = region.runs.saturating_add(runs);
+            region.wall_ns = region.wall_ns.saturating_add(wall_ns);
+            region.has_unknown_runs |= !is_known;
         }
+    };
+    for span in selection.marked_spans() {
+        count(span.name, 1, span.end_ns.saturating_sub(span.start_ns), true);
+    }
+    for CountedSpans { region, are_all_selected } in selection.counted_spans() {
+        count(&region.name, region.count, region.wall_ns, are_all_selected);
     }
     let row = |(name, region): (&str, Region)| Row {
-        runs: Some(region.runs),
-        wall_ms: Some(ms(region.wall_ns)),
+        runs: Some(region.runs).filter(|_| !region.has_unknown_runs),
+        wall_ms: Some(ms(region.wall_ns)).filter(|_| !region.has_unknown_runs),
         ..Row::new(name, region.self_ns, region.total_ns)
     };
     regions.into_iter().map(row).collect()

@@ -1,6 +1,7 @@
 //! Which samples a region covers: those of the process that marked it and of its descendants.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use forkprof_profile::model::{MarkerKind, Profile, Sample};
 
@@ -91,12 +92,12 @@ impl<'s, 'a> Sweep<'s, 'a> {
 }
 
 /// The union of spans that are in order of start.
-pub fn union_of<'a>(spans: impl Iterator<Item = &'a Span<'a>>) -> Vec<(u64, u64)> {
-    let mut union: Vec<(u64, u64)> = Vec::new();
+pub fn union_of<'a>(spans: impl Iterator<Item = &'a Span<'a>>) -> Vec<Range<u64>> {
+    let mut union: Vec<Range<u64>> = Vec::new();
     for span in spans {
         match union.last_mut() {
-            Some((_, end)) if span.start_ns <= *end => *end = span.end_ns.max(*end),
-            _ => union.push((span.start_ns, span.end_ns)),
+            Some(last) if span.start_ns <= last.end => last.end = span.end_ns.max(last.end),
+            _ => union.push(span.start_ns..span.end_ns),
         }
     }
     union

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::raw::{self, cell};
 use super::{CheckedSum, Result, at, nanoseconds};
-use crate::model::{Marker, MarkerKind, ProcessMarker};
+use crate::model::{Marker, MarkerKind, ProcessMarker, RegionCount};
 
 const INSTANT: u32 = 0;
 
@@ -77,6 +77,11 @@ impl MarkerReader {
                 exit_status: number(&data.status) as i32,
             },
             "Region" => MarkerKind::Region(name.clone()),
+            "RegionCount" => MarkerKind::RegionCount(RegionCount {
+                name: name.clone(),
+                count: number(&data.count) as u64,
+                wall_ns: nanoseconds(number(&data.wall)),
+            }),
             // samply gives all such markers one name, and puts the span's own in a field.
             "SimpleMarker" => MarkerKind::Region(text("name", &data.name)?),
             "Compilation" => MarkerKind::Compilation(text("function", &data.function)?),

@@ -12,6 +12,7 @@ pub struct Markers {
     optional: Vec<Reading>,
     iteration: fx::MarkerTypeHandle,
     region: fx::MarkerTypeHandle,
+    region_count: fx::MarkerTypeHandle,
     compilation: fx::MarkerTypeHandle,
     loss: fx::MarkerTypeHandle,
     throttled: fx::MarkerTypeHandle,
@@ -72,6 +73,12 @@ impl Markers {
             optional,
             iteration: register(file, "Iteration", "Run {marker.data.number}", &iteration),
             region: register(file, "Region", "{marker.name}", &[]),
+            region_count: register(
+                file,
+                "RegionCount",
+                "{marker.data.count} spans of {marker.name} that are not shown",
+                &[("count", "Spans", Format::Integer), ("wall", "Their wall time", Format::Duration)],
+            ),
             compilation: register(
                 file,
                 "Compilation",
@@ -101,6 +108,9 @@ impl Markers {
                 (self.iteration, "Iteration", None, vec![(*number).into(), (*exit_status).into()])
             }
             MarkerKind::Region(name) => (self.region, &**name, None, Vec::new()),
+            MarkerKind::RegionCount(counted) => {
+                (self.region_count, &*counted.name, None, vec![counted.count as f64, ms(counted.wall_ns)])
+            }
             MarkerKind::Compilation(function) => {
                 (self.compilation, "Compilation", Some(function), Vec::new())
             }

@@ -1,18 +1,23 @@
 //! Keeps a long recording within what memory and the viewer can hold, by merging with weights kept.
 
+mod all_tracks;
+mod regions;
+
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
 
 use forkprof_profile::model::{Marker, MarkerKind, MemorySample};
 use rustc_hash::FxHashMap;
 
 use crate::accounting::{Run, run_at};
-use crate::tracks::{PendingProcessTrack, PendingThreadTrack};
+use crate::tracks::PendingThreadTrack;
+pub use all_tracks::{AllTracks, ProcessTracks};
+use regions::RegionThinner;
 
 /// How much a profile holds before things are merged.
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
     pub samples: usize,
+    /// For each of the kinds: processes, regions and compilations.
     pub markers: usize,
     pub tracks: usize,
     /// Distinct stacks, and their prefixes.
@@ -22,19 +27,6 @@ pub struct Budget {
 impl Default for Budget {
     fn default() -> Self {
         Self { samples: 1_000_000, markers: 200_000, tracks: 5000, stacks: 4_000_000 }
-    }
-}
-
-/// Every track, of the tasks that have ended and of those that are alive.
-pub struct AllTracks<'a> {
-    pub processes: Vec<&'a mut PendingProcessTrack>,
-    pub live_threads: Vec<&'a mut PendingThreadTrack>,
-}
-
-impl AllTracks<'_> {
-    fn threads(&mut self) -> impl Iterator<Item = &mut PendingThreadTrack> {
-        let ended = self.processes.iter_mut().flat_map(|process| process.threads_mut());
-        ended.chain(self.live_threads.iter_mut().map(|thread| &mut **thread))
     }
 }
 
@@ -61,17 +53,28 @@ impl Count {
 pub struct BudgetKeeper {
     budget: Budget,
     samples: Count,
-    markers: Count,
+    processes: Count,
+    regions: Count,
+    compilations: usize,
     /// Equal samples within one window of this length are one; 0 until the budget is reached.
     window_ns: u64,
-    has_merged_markers: bool,
-    dropped_markers: u64,
+    has_merged_processes: bool,
+    region_thinner: RegionThinner,
 }
 
 impl BudgetKeeper {
     pub fn new(budget: Budget) -> Self {
-        let (samples, markers) = (Count::new(0, budget.samples), Count::new(0, budget.markers));
-        Self { budget, samples, markers, window_ns: 0, has_merged_markers: false, dropped_markers: 0 }
+        Self {
+            budget,
+            samples: Count::new(0, budget.samples),
+            processes: Count::new(0, budget.markers),
+            regions: Count::new(0, budget.markers),
+            compilations: 0,
+            window_ns: 0,
+            has_merged_processes: false,
+            // Each sample can need a span of its own.
+            region_thinner: RegionThinner::new(budget.samples, budget.markers),
+        }
     }
 
     pub fn count_samples(&mut self, count: usize) {
@@ -83,19 +86,21 @@ impl BudgetKeeper {
     }
 
     pub fn count_process_marker(&mut self) {
-        self.markers.estimate += 1;
+        self.processes.estimate += 1;
     }
 
-    /// Markers that all have different names cannot be merged, so at some point no more are taken.
-    pub fn admits_marker(&mut self) -> bool {
-        let has_room = self.markers.estimate < 2 * self.budget.markers;
-        self.markers.estimate += usize::from(has_room);
-        self.dropped_markers += u64::from(!has_room);
-        has_room
+    /// Counts the marker of a region or a compilation, and tells whether to keep it.
+    pub fn admits(&mut self, kind: &MarkerKind) -> bool {
+        if let MarkerKind::Compilation(_) = kind {
+            self.compilations += 1;
+            return self.compilations <= self.budget.markers;
+        }
+        self.regions.estimate += 1;
+        true
     }
 
     pub fn needs_merging(&self) -> bool {
-        self.samples.is_over() || self.markers.is_over()
+        self.samples.is_over() || self.processes.is_over() || self.regions.is_over()
     }
 
     /// Merges nothing across the start of a run. `latest_ns` is the recording's length so far.
@@ -110,10 +115,18 @@ impl BudgetKeeper {
             }
             self.samples = Count::new(count, self.budget.samples);
         }
-        if self.markers.is_over() {
-            let count = tracks.threads().map(|thread| merge_markers(thread, runs)).sum();
-            self.has_merged_markers = true;
-            self.markers = Count::new(count, self.budget.markers);
+        if self.processes.is_over() {
+            let count = tracks
+                .processes
+                .iter_mut()
+                .map(|process| merge_processes(&mut process.track.main, runs))
+                .sum();
+            self.has_merged_processes |= count < self.processes.estimate;
+            self.processes = Count::new(count, self.budget.markers);
+        }
+        if self.regions.is_over() {
+            let count = self.region_thinner.thin(&mut tracks, runs, interval_ns, latest_ns);
+            self.regions = Count::new(count, self.budget.markers);
         }
     }
 
@@ -124,11 +137,11 @@ impl BudgetKeeper {
                 merge_equal_samples(thread, self.window_ns, runs);
             }
             for process in &mut tracks.processes {
-                merge_memory(&mut process.memory, self.window_ns);
+                merge_memory(&mut process.track.memory, self.window_ns);
             }
         }
         let samples: usize = tracks.threads().map(|thread| thread.samples.len()).sum();
-        samples + tracks.processes.iter().map(|process| process.memory.len()).sum::<usize>()
+        samples + tracks.processes.iter().map(|process| process.track.memory.len()).sum::<usize>()
     }
 
     /// What the profile's reader should know of the budgets that were reached.
@@ -137,7 +150,7 @@ impl BudgetKeeper {
         tracks_exceeded: bool,
         stacks_exceeded: bool,
     ) -> impl Iterator<Item = String> + use<> {
-        let Self { budget, window_ns, has_merged_markers, dropped_markers, .. } = *self;
+        let Self { budget, window_ns, has_merged_processes, compilations, .. } = *self;
         let Budget { samples, markers, tracks, stacks } = budget;
         let window_ms = window_ns as f64 / 1e6;
         let notes = [
@@ -148,16 +161,14 @@ impl BudgetKeeper {
                 ),
             ),
             (
-                has_merged_markers,
+                has_merged_processes,
                 format!(
-                    "past {markers} markers, neighbours of one kind were merged, with their counts and CPU times kept"
+                    "past {markers} processes, the markers of neighbours were merged, with their counts and times kept"
                 ),
             ),
             (
-                dropped_markers > 0,
-                format!(
-                    "{dropped_markers} region and compilation markers were left out, as there were too many"
-                ),
+                compilations > markers,
+                format!("only the first {markers} of {compilations} compilations have markers"),
             ),
             (
                 tracks_exceeded,
@@ -168,7 +179,7 @@ impl BudgetKeeper {
                 format!("past {stacks} call paths, new ones kept only their last frame, under [truncated]"),
             ),
         ];
-        notes.into_iter().filter_map(|(holds, note)| holds.then_some(note))
+        notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).chain(self.region_thinner.notes())
     }
 }
 
@@ -207,36 +218,35 @@ fn merge_memory(memory: &mut Vec<MemorySample>, window_ns: u64) {
     memory.dedup();
 }
 
-/// Merges markers in pairs, and tells how many are left.
-fn merge_markers(thread: &mut PendingThreadTrack, runs: &[Run]) -> usize {
-    let mut unpaired: FxHashMap<(usize, Option<Arc<str>>, bool), usize> = FxHashMap::default();
+/// Merges the markers of processes in pairs, and tells how many are left.
+fn merge_processes(thread: &mut PendingThreadTrack, runs: &[Run]) -> usize {
+    let mut unpaired: FxHashMap<_, usize> = FxHashMap::default();
     let mut merged: Vec<Marker> = Vec::new();
+    let mut count = 0;
     for marker in std::mem::take(&mut thread.markers) {
-        let run = run_at(runs, marker.start_ns);
-        let key = match &marker.kind {
-            MarkerKind::Process(process) => Some((run, None, process.setuid)),
-            MarkerKind::Region(name) => Some((run, Some(name.clone()), false)),
-            MarkerKind::Compilation(name) => Some((run, Some(name.clone()), true)),
-            _ => None,
-        };
-        let Some(first) = key.as_ref().and_then(|key| unpaired.remove(key)) else {
-            unpaired.extend(key.map(|key| (key, merged.len())));
+        let MarkerKind::Process(second) = &marker.kind else {
             merged.push(marker);
             continue;
         };
-        let first = &mut merged[first];
-        (first.start_ns, first.end_ns) =
-            (first.start_ns.min(marker.start_ns), first.end_ns.max(marker.end_ns));
-        if let (MarkerKind::Process(first), MarkerKind::Process(second)) = (&mut first.kind, marker.kind) {
-            first.count = first.count.saturating_add(second.count);
-            first.wall_ns = first.wall_ns.saturating_add(second.wall_ns);
-            first.cpu_ns = first.cpu_ns.saturating_add(second.cpu_ns);
-            first.peak_resident_kib = first.peak_resident_kib.max(second.peak_resident_kib);
-            if first.command != second.command {
-                first.command = thread.name.clone();
+        let key = (run_at(runs, marker.start_ns), second.setuid, second.is_fork);
+        match unpaired.remove(&key).map(|index| &mut merged[index]) {
+            Some(Marker { start_ns, end_ns, kind: MarkerKind::Process(first) }) => {
+                (*start_ns, *end_ns) = (marker.start_ns.min(*start_ns), marker.end_ns.max(*end_ns));
+                first.count = first.count.saturating_add(second.count);
+                first.cpu_ns = first.cpu_ns.saturating_add(second.cpu_ns);
+                first.wall_ns = first.wall_ns.saturating_add(second.wall_ns);
+                first.peak_resident_kib = first.peak_resident_kib.max(second.peak_resident_kib);
+                if first.command != second.command {
+                    first.command = thread.name.clone();
+                }
+            }
+            _ => {
+                unpaired.insert(key, merged.len());
+                merged.push(marker);
+                count += 1;
             }
         }
     }
     thread.markers = merged;
-    thread.markers.len()
+    count
 }
