@@ -1,7 +1,8 @@
 //! Files that are written whole or not at all.
 
-use std::fs::{self, File, FileType, Permissions};
+use std::fs::{self, File, FileType};
 use std::io::{self, BufWriter, Read, Write};
+#[cfg(unix)]
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -43,10 +44,20 @@ pub fn check(path: &Path) -> io::Result<()> {
     match destination(path)? {
         Destination::Descriptor => Ok(()),
         // Opening a pipe would wait for its reader, and closing it would end the reader.
-        Destination::Stream(kind) if kind.is_fifo() => Ok(()),
+        Destination::Stream(kind) if is_pipe(kind) => Ok(()),
         Destination::Stream(_) => File::options().write(true).open(path).map(drop),
         Destination::File(target) => draft_for(&target).map(drop),
     }
+}
+
+#[cfg(unix)]
+fn is_pipe(kind: FileType) -> bool {
+    kind.is_fifo()
+}
+
+#[cfg(not(unix))]
+fn is_pipe(_: FileType) -> bool {
+    false
 }
 
 fn destination(path: &Path) -> io::Result<Destination> {
@@ -86,7 +97,9 @@ pub fn folder_of(path: &Path) -> &Path {
 
 fn draft_for(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(".forkprof-").permissions(Permissions::from_mode(0o666));
+    builder.prefix(".forkprof-");
+    #[cfg(unix)]
+    builder.permissions(fs::Permissions::from_mode(0o666));
     // The library's message would name the draft, which the user has never heard of.
     builder.tempfile_in(folder_of(path)).map_err(|error| error.kind().into())
 }
