@@ -64,6 +64,20 @@ fn subshells_are_no_runs_and_keep_the_names_that_they_chose() {
 }
 
 #[test]
+fn a_program_that_is_started_through_the_loader_has_its_own_name() {
+    let lab = Lab::new();
+    lab.cc("spend", "-o app");
+    lab.cc("spend", "-o brief");
+    let loader = r"loader=$(ldd app | grep -o '/\S*/ld-linux\S*')";
+    lab.write("script", format!("{loader}; $loader --library-path . ./app 50; $loader ./brief 0; :"));
+    lab.record("-- sh script");
+    let programs = lab.json("report --json --by program");
+    assert_self_ms(&programs, "app", 50.0);
+    assert_eq!(row(&programs, "brief")["runs"], 1);
+    assert_eq!(row(&lab.json("report --json --by thread"), "app")["program"], "app");
+}
+
+#[test]
 fn regions_narrow_cpu_time_and_blocked_time() {
     let lab = Lab::new();
     lab.cc("regions", "");

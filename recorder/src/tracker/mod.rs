@@ -7,6 +7,7 @@ mod address_space;
 mod cpu_time;
 mod frames;
 mod jit;
+mod loader;
 mod processes;
 mod range_map;
 mod stacks;

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_space::AddressSpace;
 use super::frames::Output;
+use super::loader::{self, is_loader};
 use super::threads::Threads;
 use crate::event::{Ending, Event, Origin};
 use crate::ids::{Pid, Task, Tid};
@@ -43,6 +44,9 @@ pub(super) struct Process {
     /// Within exec, the user registers are still those of the old program.
     pub is_in_exec: bool,
     pub was_sampled: bool,
+    /// The exec was of a dynamic loader, which has not mapped its program yet.
+    awaits_program: bool,
+    was_found: bool,
 }
 
 impl Processes {
@@ -86,6 +90,7 @@ impl Processes {
             return;
         }
         let inherited_name = self.threads.get(parent.tid).map(|thread| thread.name.clone());
+        let inherited_name = inherited_name.filter(|name| !is_loader(name));
         if task.is_leader() {
             let Some(source) = self.live.get(&parent.pid) else { return };
             let (name, space) = (source.name.clone(), source.space.fork());
@@ -128,12 +133,23 @@ impl Processes {
     pub fn map(&mut self, time: u64, pid: Pid, mapping: Mapping, output: &mut Output) {
         self.meet(time, pid, UNKNOWN_NAME, output);
         let Some(process) = self.live.get_mut(&pid) else { return };
-        let file = mapping.file.clone().filter(|_| process.is_in_exec);
+        let file = mapping.file.clone().filter(|_| process.is_in_exec || process.awaits_program);
+        let is_first = process.is_in_exec && process.space.has_no_code();
         process.space.map(mapping);
         match file {
             // The vDSO is the last thing that exec maps.
             Some(file) if file.path == Path::new(VDSO_NAME) => process.is_in_exec = false,
-            Some(file) => process.complete_name(pid, &file.path.to_string_lossy(), output),
+            Some(file) if process.is_in_exec => {
+                let path = file.path.to_string_lossy();
+                process.awaits_program |=
+                    is_first && (is_loader(&process.name) || is_loader(file_name(&path)));
+                process.complete_name(pid, &path, output);
+            }
+            // A loader maps its program before any library. This needs no command line, which may be gone.
+            Some(file) => {
+                process.awaits_program = false;
+                process.set_name(pid, file_name(&file.path.to_string_lossy()), output);
+            }
             None => {}
         }
     }
@@ -149,10 +165,16 @@ impl Processes {
         let Some(process) = self.live.get_mut(&pid).filter(|process| process.start <= read_from) else {
             return false;
         };
-        arguments
-            .iter()
-            .take(SCRIPT_ARGUMENTS)
-            .for_each(|argument| process.complete_name(pid, argument, output));
+        for argument in arguments.iter().take(SCRIPT_ARGUMENTS) {
+            process.complete_name(pid, argument, output);
+        }
+        // A loader that was already running when it was found has mapped its program unseen.
+        if process.was_found
+            && is_loader(&process.name)
+            && let Some(program) = loader::program_in(arguments)
+        {
+            process.set_name(pid, file_name(program), output);
+        }
         true
     }
 
@@ -247,6 +269,8 @@ impl Processes {
             space: AddressSpace::default(),
             is_in_exec: false,
             was_sampled: false,
+            awaits_program: false,
+            was_found: origin == Origin::Found,
         })
     }
 
@@ -269,13 +293,21 @@ impl Processes {
 impl Process {
     /// Takes the whole name from `path`, if the kernel's name for the process is the start of it.
     fn complete_name(&mut self, pid: Pid, path: &str, output: &mut Output) {
-        let file_name = path.rsplit('/').next().unwrap_or(path);
+        let file_name = file_name(path);
         if self.name.len() == KERNEL_NAME_LENGTH
             && file_name.len() > KERNEL_NAME_LENGTH
             && file_name.starts_with(&*self.name)
         {
-            self.name = file_name.into();
-            output.push(Event::ProcessNamed { pid, name: self.name.clone() });
+            self.set_name(pid, file_name, output);
         }
     }
+
+    fn set_name(&mut self, pid: Pid, name: &str, output: &mut Output) {
+        self.name = name.into();
+        output.push(Event::ProcessNamed { pid, name: self.name.clone() });
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
