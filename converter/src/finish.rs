@@ -70,7 +70,7 @@ impl<'a> Builder<'a> {
             (marker.start_ns, marker.end_ns) = (coarse(marker.start_ns), coarse(marker.end_ns));
             if let MarkerKind::Process(process) = &mut marker.kind {
                 process.cpu_ns = coarse(process.cpu_ns.min(MAX_NS) + GRAIN_NS / 2);
-                process.wall_ns = coarse(process.wall_ns.min(MAX_NS) + GRAIN_NS / 2);
+                process.wall_ns = coarse(process.wall_ns.min(MAX_NS));
             }
         }
         ThreadTrack {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::accounting::{Accounting, ProcessAccount};
 use crate::command::quote;
+use crate::durations::coarse;
 use crate::tracks::{PendingProcessTrack, PendingThreadTrack, Tracks};
 
 /// A fork that runs another program after less CPU time than this was only a way to start that program.
@@ -202,7 +203,7 @@ impl LiveProcess {
             pid,
             parent_pid: self.identity.parent.0,
             cpu_ns: self.account.cpu_ns(),
-            wall_ns: end_ns - start_ns,
+            wall_ns: coarse(end_ns) - coarse(start_ns),
             is_fork: Some(self.is_fork),
             count: 1,
             peak_resident_kib: self.peak_resident_kib,

@@ -12,7 +12,10 @@ fn rows(lab: &Lab, view: &str) -> Vec<(String, f64)> {
 
 fn marker_lines(profile: &Profile) -> Vec<String> {
     let line = |marker: &forkprof_integration_tests::Marker| {
-        format!("{} {} {}", marker.name, marker.start_ms, marker.data)
+        // The stored profile is older than this field.
+        let mut data = marker.data.clone();
+        data.as_object_mut().unwrap().remove("fork");
+        format!("{} {} {data}", marker.name, marker.start_ms)
     };
     profile.markers.iter().map(line).collect()
 }
