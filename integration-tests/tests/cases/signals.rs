@@ -154,6 +154,24 @@ fn the_job_stops_with_the_command_and_goes_on_with_it() {
 }
 
 #[test]
+fn ctrl_z_between_the_commands_fork_and_its_exec_stops_the_job() {
+    if !has(&["pgrep"]) {
+        return;
+    }
+    let lab = Lab::new();
+    // A long search for the program holds the command in that state.
+    let path = "$(printf 'a:%.0s' {1..60000})$PATH";
+    let mut job =
+        lab.start(&format!("exec env --default-signal PATH={path} .bin/forkprof record -q -- sleep 100"));
+    let pid = job.pid();
+    lab.ok(&format!("until [ $(pgrep -cP {pid}) = 2 ]; do :; done; kill -TSTP -- -{pid}"));
+    wait_until("the job has stopped", || is_stopped(pid));
+    job.signal(Signal::SIGTERM);
+    job.signal(Signal::SIGCONT);
+    assert_eq!(job.finish().status, 128 + libc::SIGTERM);
+}
+
+#[test]
 fn a_recorder_that_attaches_can_be_suspended() {
     let lab = Lab::new();
     let process = lab.start("exec sleep 100");

@@ -80,7 +80,8 @@ impl Inheritance {
         if let Some((soft, hard)) = self.open_files {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
         }
-        // SAFETY: the only handlers set are the default and ignoring, and no Rust code uses the streams after this.
+        extern "C" fn do_nothing(_signal: libc::c_int) {}
+        // SAFETY: no handler that is set does anything, and no Rust code uses the streams after this.
         unsafe {
             for signal in SIGNALS {
                 let handler =
@@ -93,6 +94,12 @@ impl Inheritance {
                     ptr::null::<Action>(),
                     SIGSET_SIZE,
                 );
+            }
+            // The recorder is waiting for the exec, and could not follow a stop before it. The exec resets these.
+            for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+                if !self.ignores(signal) {
+                    libc::signal(signal, do_nothing as *const () as libc::sighandler_t);
+                }
             }
             for fd in (0..3).filter(|&fd| streams_too && self.closed_streams[fd as usize]) {
                 libc::close(fd);

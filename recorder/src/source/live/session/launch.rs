@@ -57,11 +57,16 @@ impl Launcher {
         }
         event_loop.start_run();
         event_loop.pipeline().tell(Body::RunStarted { launches: true });
-        let missed = event_loop.signals().received().into_iter().map(Received::missed_by_command).collect();
+        let before = event_loop.signals().received();
         let pid = Pid(command.spawn().map_err(|cause| spawn_error(&command, cause))?.id());
         log::info!("started {} as process {pid}", command.get_program().display());
         drop(command);
-        let outcome = self.wait_for(event_loop, pid, missed)?;
+        let during = event_loop.signals().received();
+        let early = before
+            .into_iter()
+            .map(Received::missed_by_command)
+            .chain(during.into_iter().map(Received::came_during_exec));
+        let outcome = self.wait_for(event_loop, pid, early.collect())?;
         if let Some(signal) = outcome.killed_by {
             event_loop
                 .pipeline()
@@ -109,15 +114,15 @@ impl Launcher {
         Ok(command)
     }
 
-    /// `missed` are the signals from before the command began.
+    /// `early` are the signals that came while the command was being started.
     fn wait_for(
         &mut self,
         event_loop: &mut EventLoop,
         command: Pid,
-        missed: Vec<Received>,
+        early: Vec<Received>,
     ) -> Result<Outcome, Error> {
         let signals = event_loop.signals();
-        let (mut reaped, mut interrupted_by, mut received) = (Reaped::default(), None, missed);
+        let (mut reaped, mut interrupted_by, mut received) = (Reaped::default(), None, early);
         loop {
             for signal in received {
                 if !signal.was_ignored() {

@@ -82,6 +82,11 @@ impl Received {
         Self { went_to_group: false, ..self }
     }
 
+    /// Between its fork and its exec, the command passes over the signals that would stop it.
+    pub fn came_during_exec(self) -> Self {
+        if self.asks_to_stop().is_some() { self.missed_by_command() } else { self }
+    }
+
     pub fn pass_on(self, child: Pid) {
         let Sent { signal, code, value, .. } = self.sent;
         let pid = child.0 as i32;
