@@ -1,6 +1,6 @@
 //! A scratch folder in which a test builds programs and runs shell lines, with `forkprof` on the path.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -17,7 +17,8 @@ pub struct Lab {
     started: Cell<u32>,
     drops_root: Cell<bool>,
     /// Recordings share one allowance of locked memory, and would disturb each other's proportions.
-    _turn: File,
+    /// So a lab takes the turn with its first command that is not a build, and keeps it to its end.
+    turn: OnceCell<File>,
 }
 
 /// The binary that `FORKPROF` names, or else this workspace's, freshly built.
@@ -62,14 +63,13 @@ impl Default for Lab {
 }
 
 impl Lab {
-    /// Waits until no other test has one, so a test must not hold two.
+    /// Labs take turns, so a test must not hold two.
     pub fn new() -> Self {
-        let _turn = wait_for_turn();
         let lab = Self {
             folder: tempfile::tempdir().unwrap(),
             started: Cell::new(0),
             drops_root: Cell::new(false),
-            _turn,
+            turn: OnceCell::new(),
         };
         fs::set_permissions(lab.folder.path(), Permissions::from_mode(0o777)).unwrap();
         fs::create_dir(lab.path(".bin")).unwrap();
@@ -100,10 +100,18 @@ impl Lab {
     #[track_caller]
     pub fn cc(&self, name: &str, flags: &str) {
         let source = Self::fixture(&format!("{name}.c"));
-        self.ok(&format!(
+        self.build(&format!(
             "gcc -O2 -g -fomit-frame-pointer -pthread -o {name} '{}' {flags}",
             source.display()
         ));
+    }
+
+    /// Runs a line that prepares files and records nothing. It needs no turn, so it goes on beside another
+    /// test, at the lowest priority.
+    #[track_caller]
+    pub fn build(&self, script: &str) {
+        let finished = self.spawn(&format!("renice -n 19 -p $$ >/dev/null; {script}")).finish();
+        assert_eq!(finished.status, 0, "{script}\n{}{}", finished.stdout, finished.stderr);
     }
 
     /// From now on, commands run as an ordinary user, if they did not already.
@@ -113,6 +121,11 @@ impl Lab {
 
     /// Starts a line of bash. Begin it with `exec` to send signals to its command.
     pub fn start(&self, script: &str) -> Running {
+        self.turn.get_or_init(wait_for_turn);
+        self.spawn(script)
+    }
+
+    fn spawn(&self, script: &str) -> Running {
         let mut command = Command::new("bash");
         let path = format!("{}:{}", self.path(".bin").display(), std::env::var("PATH").unwrap());
         command.args(["-c", script]).current_dir(self.folder.path()).env("PATH", path).env_remove("COLUMNS");

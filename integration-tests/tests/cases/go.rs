@@ -10,10 +10,10 @@ fn is_whole(stack: &Stack) -> bool {
 fn go_test_has_right_stacks_through_frameless_leaves_and_cgo() {
     for go in versions("FORKPROF_TEST_GOS", "go") {
         let lab = Lab::new();
-        lab.ok("cp $FIXTURES/runtimes/go/* .");
+        lab.build("cp $FIXTURES/runtimes/go/* .");
         let test = format!("env CGO_ENABLED=1 CC=gcc GOTOOLCHAIN=local {go} test -vet=off -count=1");
         // Building the standard library is not what is to be recorded.
-        lab.ok(&format!("{test} -run none"));
+        lab.build(&format!("{test} -run none"));
         let profile = lab.record(&format!("-- {test}"));
         profile.assert_calls(&["example.inGo", "example.inlined", "example.leaf"], 60.0);
         profile

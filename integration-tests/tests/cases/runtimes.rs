@@ -6,7 +6,7 @@ use forkprof_integration_tests::{Lab, Profile, Stack, has, skip, versions};
 
 fn lab() -> Lab {
     let lab = Lab::new();
-    lab.ok("cp $FIXTURES/runtimes/[Ff]amily.* .");
+    lab.build("cp $FIXTURES/runtimes/[Ff]amily.* .");
     lab
 }
 
@@ -109,7 +109,7 @@ fn python_with_a_pool_a_thread_and_a_child() {
 fn java_with_a_thread_and_a_child() {
     if has(&["java", "javac"]) {
         let lab = lab();
-        lab.ok("javac Family.java");
+        lab.build("javac Family.java");
         let profile = record(&lab, "java -XX:-Inline Family");
         profile.assert_stacks("Family.leaf()", 100.0, |stack| {
             stack.has(&[
@@ -129,7 +129,7 @@ fn dot_net_with_a_thread_and_a_child() {
         lab.write("Family.runtimeconfig.json", format!(r#"{{"runtimeOptions":{runtime}}}"#));
         // The compiler alone, since a project would want its packages restored.
         let libraries = "System.{Private.CoreLib,Runtime,Console,Threading.Thread,Diagnostics.Process,ComponentModel.Primitives}";
-        lab.ok(&format!(
+        lab.build(&format!(
             r#"export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1; root=$(dirname "$(realpath "$(command -v dotnet)")")
             dotnet $(ls -d $root/sdk/* | tail -1)/Roslyn/bincore/csc.dll -optimize Family.cs \
                 $(printf -- '-r:%s ' $(ls -d $root/shared/Microsoft.NETCore.App/* | tail -1)/{libraries}.dll)"#
