@@ -1,7 +1,9 @@
 //! What this machine is, and its settings for perf events.
 
 use std::fs;
+use std::sync::LazyLock;
 
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use crate::event::Setup;
@@ -22,7 +24,40 @@ pub(crate) fn page_size() -> usize {
 }
 
 /// Every online CPU, whatever our own affinity: the command may set another.
-pub(crate) fn online_cpus() -> Vec<Cpu> {
+pub(crate) fn online_cpus() -> &'static [Cpu] {
+    static CPUS: LazyLock<Vec<Cpu>> = LazyLock::new(|| {
+        let mut cpus = listed_cpus();
+        // A container may list CPUs 0 and 1, as LXCFS does, and run its tasks on 17 and 40.
+        let hidden: Vec<_> = allowed_cpus().into_iter().filter(|cpu| !cpus.contains(cpu)).collect();
+        if !hidden.is_empty() {
+            log::info!("tasks may run on CPUs {hidden:?}, which the list of online CPUs leaves out");
+        }
+        cpus.extend(hidden);
+        cpus
+    });
+    &CPUS
+}
+
+/// The CPUs that a task of ours can get by asking for all of them.
+fn allowed_cpus() -> Vec<Cpu> {
+    let ask = || {
+        let (this_thread, mut all) = (nix::unistd::Pid::from_raw(0), CpuSet::new());
+        (0..CpuSet::count()).try_for_each(|cpu| all.set(cpu)).ok()?;
+        // Where the change is forbidden, the present affinity is all there is.
+        let _ = sched_setaffinity(this_thread, &all);
+        let granted = sched_getaffinity(this_thread).ok()?;
+        Some(
+            (0..CpuSet::count())
+                .filter(|&cpu| granted.is_set(cpu) == Ok(true))
+                .map(|cpu| cpu as Cpu)
+                .collect(),
+        )
+    };
+    // On a thread of its own, since the command must inherit the affinity that we were given.
+    std::thread::Builder::new().spawn(ask).ok().and_then(|thread| thread.join().ok()?).unwrap_or_default()
+}
+
+fn listed_cpus() -> Vec<Cpu> {
     let listed = fs::read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| cpu_list(&list));
     listed.unwrap_or_else(|| {
         let stat = fs::read_to_string("/proc/stat").unwrap_or_default();

@@ -38,9 +38,18 @@ impl Rings {
         let mut sizes = candidate_sizes(rate, per_cpu, machine::page_size());
         // Only trying tells whether we are exempt from the limit, and what other recordings have left.
         for (samples, side_band) in sizes.next().into_iter().chain(sizes.filter(is_allowed)) {
-            match Self::with_sizes(&cpus, samples, side_band) {
-                Err(Errno::ENOMEM) => {}
-                result => return result.map_err(super::refusal::refusal),
+            match Self::with_sizes(cpus, samples, side_band) {
+                Ok(rings) => {
+                    let (samples, side_band) = (samples / KIB, side_band / KIB);
+                    log::info!(
+                        "opened rings of {samples} KiB for samples and {side_band} KiB for the side band on CPUs {cpus:?}"
+                    );
+                    return Ok(rings);
+                }
+                Err(Errno::ENOMEM) => {
+                    log::debug!("there is too little locked memory for rings of {} KiB", samples / KIB)
+                }
+                Err(errno) => return Err(super::refusal::refusal(errno)),
             }
         }
         Err(Error::Memlock)

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use crate::ids::Task;
+use crate::kernel::time;
 use crate::record::{Body, Record};
 use crate::runtimes::{Format, JitEntry, Parser};
 
@@ -18,14 +19,22 @@ pub(super) struct Tail {
     pub inode: u64,
     format: Format,
     parser: Parser,
-    task: Task,
+    source: Source,
     offset: u64,
     anchor: Vec<u8>,
 }
 
+#[derive(Clone, Copy)]
+struct Source {
+    task: Task,
+    /// How far the times in the file are ahead of the recording's clock, in a time namespace.
+    clock_offset: i64,
+}
+
 impl Tail {
     pub fn new(file: File, inode: u64, format: Format, task: Task) -> Self {
-        Self { file, inode, format, parser: Parser::new(format), task, offset: 0, anchor: Vec::new() }
+        let source = Source { task, clock_offset: time::offset_of(task.pid) };
+        Self { file, inode, format, parser: Parser::new(format), source, offset: 0, anchor: Vec::new() }
     }
 
     /// Passes over what the file holds now.
@@ -47,7 +56,7 @@ impl Tail {
             while self.offset < end
                 && let Ok(length @ 1..) = self.file.read_at(&mut piece, self.offset)
             {
-                self.parser.feed(&piece[..length], &mut recorder(self.task, since, records));
+                self.parser.feed(&piece[..length], &mut recorder(self.source, since, records));
                 self.offset += length as u64;
             }
             self.anchor = self.bytes_before_offset();
@@ -56,7 +65,7 @@ impl Tail {
     }
 
     pub fn finish(mut self, time: u64, records: &mut Vec<Record>) {
-        self.parser.finish(&mut recorder(self.task, time, records));
+        self.parser.finish(&mut recorder(self.source, time, records));
     }
 
     fn bytes_before_offset(&self) -> Vec<u8> {
@@ -66,11 +75,19 @@ impl Tail {
     }
 }
 
-fn recorder(task: Task, since: u64, records: &mut Vec<Record>) -> impl FnMut(Option<u64>, JitEntry) {
-    let now = crate::kernel::time::now();
-    move |time, entry| {
+fn recorder(
+    Source { task, clock_offset }: Source,
+    since: u64,
+    records: &mut Vec<Record>,
+) -> impl FnMut(Option<u64>, JitEntry) {
+    let now = time::now();
+    let convert = move |time: u64| time.saturating_add_signed(clock_offset.saturating_neg());
+    move |time, mut entry| {
+        if let JitEntry::Region { span, .. } = &mut entry {
+            *span = convert(span.start)..convert(span.end);
+        }
         // A time still to come is from another clock.
-        let time = time.filter(|&time| time <= now + crate::kernel::time::MILLISECOND).unwrap_or(since);
+        let time = time.map(convert).filter(|&time| time <= now + time::MILLISECOND).unwrap_or(since);
         records.push(Record { time, body: Body::JitEntry { task, entry: Box::new(entry) } });
     }
 }
