@@ -8,7 +8,7 @@
 
 #define FRAME __attribute__((noipa, optimize("no-optimize-sibling-calls")))
 
-static long rounds;
+static long rounds, later_rounds;
 static int depth_kib;
 
 /* A round is a chain of 1,000 dependent multiplications, about a microsecond. */
@@ -28,6 +28,7 @@ FRAME void descend(int kib) {
 
 static void *work(void *unused) {
     descend(depth_kib);
+    compute(later_rounds);
     return unused;
 }
 
@@ -65,11 +66,12 @@ static void pass_a_byte(int count) {
     wait(NULL);
 }
 
-/* Usage: bench-workload single|threads|spawns|forks|execs|switches COUNT ROUNDS [STACK_KIB] */
+/* Usage: bench-workload single|threads|spawns|forks|execs|switches COUNT ROUNDS [STACK_KIB [LATER_ROUNDS]] */
 int main(int count, char **arguments) {
     if (count < 4) return 2;
     rounds = atol(arguments[3]);
     depth_kib = count > 4 ? atoi(arguments[4]) : 0;
+    later_rounds = count > 5 ? atol(arguments[5]) : 0;
     if (!strcmp(arguments[1], "threads")) run_threads(atoi(arguments[2]));
     else if (!strcmp(arguments[1], "spawns")) for (int left = atoi(arguments[2]); left > 0; left--) run_threads(1);
     else if (!strcmp(arguments[1], "forks")) run_forks(atoi(arguments[2]));

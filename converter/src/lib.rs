@@ -34,10 +34,11 @@ pub use command::quote;
 use accounting::{Accounting, RunEnd, ThreadUsage};
 use budget::{AllTracks, BudgetKeeper, ProcessTracks};
 use durations::MAX_NS;
-use losses::Losses;
+use losses::{Losses, SampleCounts};
 use names::Names;
 use perf_maps::PerfMaps;
 use processes::LiveProcesses;
+use samples::PendingSample;
 use stacks::StackTree;
 use threads::LiveThreads;
 use tracks::Tracks;
@@ -138,17 +139,27 @@ impl Converter {
         for pid in self.processes.pids() {
             self.end_process(self.latest_ns, pid, Ending::StillRunning);
         }
-        self.accounting.settle(&mut self.tracks.all, &self.setup, self.budget.room_for_samples());
+        let (warnings, tree) = (self.names.finish(), self.stacks.finish());
+        let function_of = |sample: &PendingSample| {
+            let (callers, leaf) = tree.node(sample.stack);
+            let frame = self.names.frames_at(leaf, sample.time_ns).first();
+            (callers, frame.map(|&frame| self.names.frames.items[frame as usize].function))
+        };
+        self.accounting.settle(
+            &mut self.tracks.all,
+            &self.setup,
+            self.budget.room_for_samples(),
+            function_of,
+        );
         self.tracks.all.sort_by_key(|track| track.main.start_ns);
         if let Some(first) = self.tracks.all.first_mut() {
             first.main.markers.extend(self.losses.markers());
         }
         let budget_notes = self.budget.notes(self.tracks.exceeded_limit(), self.stacks.has_overflowed);
-        for note in budget_notes.chain(self.names.finish()) {
+        for note in budget_notes.chain(warnings) {
             self.note(note);
         }
         let mut meta = self.meta();
-        let tree = self.stacks.finish();
         if let Some(recording) = &mut meta.recording {
             recording.causes = causes::gather(&self.tracks.all, &tree, &self.names, self.given);
         }
@@ -220,7 +231,13 @@ impl Converter {
             }
             Event::EarlyTime { tid, cpu_ns, in_burst_ns, .. } => {
                 if let Some(thread) = self.threads.get_mut(tid) {
-                    thread.account.set_early_time(cpu_ns.min(MAX_NS), in_burst_ns.min(MAX_NS));
+                    thread.account.set_early_time(cpu_ns, in_burst_ns, self.setup.interval_ns);
+                }
+            }
+            Event::Youth { tid, stages } => {
+                if let Some(thread) = self.threads.get_mut(tid) {
+                    self.budget.count_samples(stages.len());
+                    thread.account.set_stages(stages);
                 }
             }
             Event::Blocked { span, tid, stack } => {
@@ -318,7 +335,8 @@ impl Converter {
     }
 
     fn meta(&self) -> Meta {
-        let setup = self.setup.clone();
+        let (setup, is_charged) = (self.setup.clone(), self.accounting.knows_every_charge());
+        let SampleCounts { lost, due } = self.losses.count_samples(&self.tracks.all, &setup, is_charged);
         let recording = Recording {
             version: Recording::VERSION,
             source: setup.source,
@@ -329,7 +347,9 @@ impl Converter {
             off_cpu: setup.off_cpu,
             jit: setup.jit,
             samples: self.samples,
-            lost_samples: self.losses.records(),
+            lost_samples: lost,
+            due_samples: due,
+            unmeasured_ms: is_charged.then(|| (self.accounting.unmeasured_ns() / 1000) as f64 / 1e3),
             throttles: self.losses.throttles(),
             losses: self.losses.list(),
             notes: self.notes.clone(),

@@ -3,12 +3,23 @@
 use std::ops::Range;
 
 use forkprof_profile::model::{Loss, Marker, MarkerKind};
+use forkprof_recorder::event::Setup;
+
+use crate::samples::WeightKind;
+use crate::stacks::Label;
+use crate::tracks::PendingProcessTrack;
 
 use crate::durations::total;
 
 /// Spans closer together than this are one. The gap doubles whenever there are too many.
 const FIRST_GAP_NS: u64 = 20_000_000;
 const MAX_SPANS: usize = 500;
+
+/// At the ordinary rate: the samples of bursts are not counted.
+pub struct SampleCounts {
+    pub lost: u64,
+    pub due: u64,
+}
 
 #[derive(Default)]
 pub struct Losses {
@@ -51,8 +62,35 @@ impl Losses {
         self.throttled.add(time..time, 1);
     }
 
-    pub fn records(&self) -> u64 {
-        self.lost.count()
+    /// The kernel counts lost records of every kind together, so samples are counted by the time that they left
+    /// without a stack. Unless the kernel has told all the CPU time, this is the most that can have been lost.
+    pub fn count_samples(
+        &self,
+        tracks: &[PendingProcessTrack],
+        setup: &Setup,
+        is_charged: bool,
+    ) -> SampleCounts {
+        let threads = || tracks.iter().flat_map(|track| [&track.main].into_iter().chain(&track.others));
+        let intervals = |is_lost: bool| {
+            let on_cpu = threads()
+                .flat_map(|thread| &thread.samples)
+                .filter(|sample| sample.kind != WeightKind::Blocked);
+            let chosen = on_cpu.filter(|sample| (sample.stack == Label::Lost.stack()) == is_lost);
+            total(chosen.map(|sample| sample.weight_ns)).div_ceil(setup.interval_ns)
+        };
+        let most_in_span = |(span, records): &(Range<u64>, u64)| {
+            (span.end - span.start)
+                .div_ceil(setup.interval_ns)
+                .saturating_mul(setup.cpu_count.into())
+                .min(*records)
+        };
+        let lost = match &*setup.source {
+            _ if is_charged => intervals(true),
+            // It does not tell when a loss began.
+            "perf.data" => self.lost.count(),
+            _ => intervals(true).max(total(self.lost.spans.iter().map(most_in_span))),
+        };
+        SampleCounts { lost, due: intervals(false).saturating_add(lost) }
     }
 
     pub fn throttles(&self) -> u64 {

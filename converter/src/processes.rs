@@ -166,9 +166,10 @@ impl LiveProcesses {
                 accounting.close_process(&mut process.track.main, account, parent, ending);
             }
         }
+        let start_ns = process.track.main.start_ns;
         let track = tracks.add_process(process.into_track(ending), floor_ns);
         if identity.parent_serial.is_none() {
-            accounting.add_root(pid, track, account);
+            accounting.add_root(pid, start_ns, track, account);
         }
         true
     }

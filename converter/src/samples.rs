@@ -19,16 +19,33 @@ pub enum WeightKind {
     /// CPU time that was measured, and that no sample stands for.
     Unsampled,
     Blocked,
-    /// The whole CPU time of short tasks. Either their ticks or their bursts will stand for it.
-    ShortTask,
-    ShortTaskTick,
-    Burst,
+    /// Part of the estimate for a pool of young tasks.
+    Pooled(PoolId, Role),
     /// What is expected to have passed outside the task's own clock.
     Overhead,
     /// Stands for whatever a process did after the kernel stopped reporting on it.
     Unfollowed,
-    /// The time that one short task ran within bursts.
+}
+
+/// Which of a program's pools: the number of a stage in its tasks' youth, or that of its short tasks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PoolId(pub u8);
+
+impl PoolId {
+    pub const SHORT_TASKS: Self = Self(u8::MAX);
+}
+
+/// What a sample tells its pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// The CPU time of its tasks.
+    CpuTime,
+    /// The time that one task ran within bursts.
     InBurst,
+    /// The weight of the samples that were due in those bursts.
+    Due,
+    Tick,
+    Burst,
 }
 
 impl PendingSample {

@@ -12,6 +12,7 @@ pub enum Label {
     StartAndExit,
     Lost,
     NotSampled,
+    Unaccounted,
     OffCpu,
     Truncated,
     Unknown,
@@ -19,11 +20,12 @@ pub enum Label {
 }
 
 impl Label {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Kernel,
         Self::StartAndExit,
         Self::Lost,
         Self::NotSampled,
+        Self::Unaccounted,
         Self::OffCpu,
         Self::Truncated,
         Self::Unknown,
@@ -36,6 +38,7 @@ impl Label {
             Self::StartAndExit => (labels::START_AND_EXIT, Category::NoStack),
             Self::Lost => (labels::LOST, Category::NoStack),
             Self::NotSampled => (labels::NOT_SAMPLED, Category::NoStack),
+            Self::Unaccounted => (labels::UNACCOUNTED, Category::NoStack),
             Self::OffCpu => (labels::OFF_CPU, Category::OffCpu),
             Self::Truncated => (labels::TRUNCATED, Category::Other),
             Self::Unknown => (labels::UNKNOWN, Category::Other),
@@ -120,8 +123,10 @@ impl StackTree {
         })
     }
 
-    pub fn finish(self) -> FinishedTree {
-        FinishedTree(self.nodes)
+    /// Takes all the stacks, and frees their index.
+    pub fn finish(&mut self) -> FinishedTree {
+        self.children = FxHashMap::default();
+        FinishedTree(std::mem::take(&mut self.nodes))
     }
 }
 

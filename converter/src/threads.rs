@@ -8,7 +8,7 @@ use forkprof_recorder::{Pid, Tid};
 use rustc_hash::FxHashMap;
 
 use crate::accounting::ThreadAccount;
-use crate::samples::{PendingSample, WeightKind};
+use crate::samples::{PendingSample, PoolId, Role, WeightKind};
 use crate::stacks::{Label, LastStack, StackTree};
 use crate::tracks::PendingThreadTrack;
 
@@ -43,8 +43,10 @@ impl LiveThread {
     ) {
         let kind = match kind {
             SampleKind::Tick => WeightKind::Tick,
-            SampleKind::EarlyTick => WeightKind::ShortTaskTick,
-            SampleKind::Burst => WeightKind::Burst,
+            SampleKind::EarlyTick => WeightKind::Pooled(PoolId(0), Role::Tick),
+            SampleKind::Burst => WeightKind::Pooled(PoolId(0), Role::Burst),
+            SampleKind::StageTick(stage) => WeightKind::Pooled(PoolId(stage), Role::Tick),
+            SampleKind::StageBurst(stage) => WeightKind::Pooled(PoolId(stage), Role::Burst),
         };
         let stack = stacks.apply(&mut self.last_stack, change);
         self.track.samples.push(PendingSample::new(time_ns, weight_ns, stack, kind));

@@ -11,16 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{Pid, Tid};
 use forkprof_binary::image::{Image, Stamp};
 
-/// A task's first intervals, in which ticks would always fall on the same points of its life, or on none.
-pub const EARLY_INTERVALS: u64 = 5;
-/// A faster clock would mostly measure its own interrupts.
-const FASTEST_BURST_INTERVAL_NS: u64 = 100_000;
-
-/// The interval within bursts; `None` if the ticks are fast enough by themselves.
-pub fn burst_interval_ns(interval_ns: u64) -> Option<u64> {
-    Some((interval_ns / 10).max(FASTEST_BURST_INTERVAL_NS)).filter(|&fast| 2 * fast <= interval_ns)
-}
-
 /// Counts the [`Event::Image`] events, from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ImageId(pub u32);
@@ -96,8 +86,7 @@ pub enum Event {
         cpu_ns: u64,
         reason: Reason,
     },
-    /// CPU time early in a task's life, during a storm of short tasks, and the part of it within bursts.
-    /// The samples of kinds `EarlyTick` and `Burst` are two estimates of this same time.
+    /// Found only in old spools. It is [`Event::Youth`] with a single stage.
     EarlyTime {
         time: u64,
         tid: Tid,
@@ -151,6 +140,22 @@ pub enum Event {
     },
     /// Something that the profile's reader should know.
     Note(String),
+    /// The time that a thread spent in each stage of its first few intervals, while tasks were born in a storm.
+    /// It comes just before the thread's end.
+    Youth {
+        tid: Tid,
+        stages: Vec<Stage>,
+    },
+}
+
+/// CPU time at one range of a thread's age.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stage {
+    pub cpu_ns: u64,
+    /// The part of that within bursts.
+    pub in_burst_ns: u64,
+    /// The weight of the samples that were due in those bursts.
+    pub due_ns: u64,
 }
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -232,10 +237,15 @@ pub enum Ending {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SampleKind {
+    /// It stands for its own weight.
     Tick,
-    /// A tick within the time that [`Event::EarlyTime`] reports.
+    /// These two are found only in old spools, and belong to the stage that [`Event::EarlyTime`] reports.
     EarlyTick,
     Burst,
+    /// A tick within this stage of [`Event::Youth`].
+    StageTick(u8),
+    /// A sample of a burst within that stage. Ticks and bursts are two estimates of the same time.
+    StageBurst(u8),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,8 @@ use crate::samples::PendingSample;
 use crate::stacks::Label;
 use crate::tracks::PendingThreadTrack;
 
-const LABELS: [Label; 4] = [Label::Kernel, Label::StartAndExit, Label::Lost, Label::NotSampled];
+const LABELS: [Label; 5] =
+    [Label::Kernel, Label::StartAndExit, Label::Lost, Label::NotSampled, Label::Unaccounted];
 /// A part of an interval is moved at most this many intervals back in time.
 const REACH: u64 = 1000;
 

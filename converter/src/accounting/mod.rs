@@ -1,38 +1,29 @@
-//! Makes the weights of the samples add up to the CPU time that was measured.
-//! `docs/accounting.md` explains the method.
+//! Makes the weights of the samples add up to the CPU time that was measured, and places what the kernel charged
+//! beyond that. `docs/accounting.md` explains the method.
 
 mod even;
-mod overhead;
+mod pools;
 mod runs;
-mod short_tasks;
+mod thread;
+mod unmeasured;
 
+use std::hash::Hash;
 use std::sync::Arc;
 
-use forkprof_profile::model::{Marker, MarkerKind};
+use forkprof_profile::model::{Marker, MarkerKind, labels};
 use forkprof_recorder::Pid;
-use forkprof_recorder::event::{EARLY_INTERVALS, Ending, Setup};
+use forkprof_recorder::event::{Ending, Setup};
 use rustc_hash::FxHashMap;
 
-use overhead::Activity;
+use runs::Charge;
 pub use runs::{Run, run_at};
+pub use thread::ThreadAccount;
+use unmeasured::Activity;
 
 use crate::durations::{MAX_NS, ratio, total};
 use crate::samples::{PendingSample, WeightKind};
 use crate::stacks::Label;
 use crate::tracks::{PendingProcessTrack, PendingThreadTrack};
-
-/// What is known of a live thread's CPU time, besides its samples.
-#[derive(Default)]
-pub struct ThreadAccount {
-    /// Its early time, and the part of that within bursts.
-    early: Option<(u64, u64)>,
-}
-
-impl ThreadAccount {
-    pub fn set_early_time(&mut self, cpu_ns: u64, in_burst_ns: u64) {
-        self.early = Some((cpu_ns, in_burst_ns));
-    }
-}
 
 /// What was measured of a thread by its end.
 #[derive(Clone, Copy)]
@@ -70,6 +61,8 @@ impl ProcessAccount {
 struct Root {
     track: usize,
     tree_cpu_ns: u64,
+    /// Of its first program.
+    start_ns: u64,
 }
 
 /// How a run of the command ended.
@@ -115,9 +108,16 @@ impl Accounting {
             let orphans_ns = run.parentless_cpu_ns.saturating_sub(root.tree_cpu_ns);
             // Orphans are in the charge only if a reaper within the tree, or the recorder, waited for them.
             let were_reaped = beyond_root_ns >= orphans_ns / 2;
-            run.unmeasured_ns = beyond_root_ns.saturating_sub(if were_reaped { orphans_ns } else { 0 });
+            let is_alone = run.exited_processes == 1 && !end.had_losses;
+            let exit_ns = if is_alone { end_ns.saturating_sub(tracks[root.track].main.end_ns) } else { 0 };
+            run.charge = Some(Charge {
+                unmeasured_ns: beyond_root_ns.saturating_sub(if were_reaped { orphans_ns } else { 0 }),
+                had_losses: end.had_losses,
+                is_of_one_process: is_alone,
+                command_track: root.track,
+                outside_command_ns: root.start_ns.saturating_sub(run.start_ns) + exit_ns,
+            });
         }
-        run.track_for_loss = end.had_losses.then_some(root.track);
         let kind = MarkerKind::Run { number, exit_status: end.exit_status };
         tracks[root.track].main.markers.push(Marker { start_ns: run.start_ns, end_ns, kind });
     }
@@ -132,7 +132,7 @@ impl Accounting {
         is_leader: bool,
         setup: &Setup,
     ) {
-        weigh_thread(thread, usage.map(|usage| usage.cpu_ns), account.early, setup);
+        account.close(thread, usage.map(|usage| usage.cpu_ns), setup);
         process.cpu_ns = process.cpu_ns.saturating_add(thread.cpu_ns);
         process.activity.add_thread(is_leader, usage.map_or(0, |usage| usage.switches));
     }
@@ -149,7 +149,10 @@ impl Accounting {
         if let Some(sum) = heir.or(self.runs.last_mut().map(|run| &mut run.parentless_cpu_ns)) {
             *sum = sum.saturating_add(account.tree_cpu_ns());
         }
-        main.samples.extend(account.activity.overhead(main.end_ns));
+        if let Some(run) = self.runs.last_mut() {
+            run.exited_processes += 1;
+        }
+        main.samples.extend(account.activity.typical_cost(main.end_ns));
         if ending == Ending::Setuid {
             main.samples.push(PendingSample::label(
                 main.end_ns,
@@ -161,69 +164,52 @@ impl Accounting {
     }
 
     /// Remembers a process that has ended and may be the command itself, and the track that it went to.
-    pub fn add_root(&mut self, pid: Pid, track: usize, account: ProcessAccount) {
+    pub fn add_root(&mut self, pid: Pid, start_ns: u64, track: usize, account: ProcessAccount) {
         if !self.runs.is_empty() {
-            self.roots.insert(pid, Root { track, tree_cpu_ns: account.tree_cpu_ns() });
+            let start_ns = self.roots.get(&pid).map_or(start_ns, |earlier| earlier.start_ns);
+            self.roots.insert(pid, Root { track, tree_cpu_ns: account.tree_cpu_ns(), start_ns });
         }
     }
 
-    /// Gives every sample its final weight, and puts them in order. Adds at most `room` of them.
-    pub fn settle(&self, tracks: &mut [PendingProcessTrack], setup: &Setup, mut room: usize) {
+    /// Whether the kernel said for every run how much CPU time it had used.
+    pub fn knows_every_charge(&self) -> bool {
+        !self.runs.is_empty() && self.runs.iter().all(|run| run.charge.is_some())
+    }
+
+    /// What the kernel charged to all runs beyond their threads' own clocks.
+    pub fn unmeasured_ns(&self) -> u64 {
+        total(self.runs.iter().filter_map(|run| Some(run.charge.as_ref()?.unmeasured_ns)))
+    }
+
+    /// Gives every sample its final weight, and puts them in order. Adds at most `room` of them, and a track for the
+    /// time that belongs to no program. `function_of` tells samples apart by their callers and their function.
+    pub fn settle<F: Hash + Eq>(
+        &self,
+        tracks: &mut Vec<PendingProcessTrack>,
+        setup: &Setup,
+        mut room: usize,
+        function_of: impl Fn(&PendingSample) -> F,
+    ) {
         let runs = &self.runs;
         let mut programs: FxHashMap<Arc<str>, Vec<&mut PendingThreadTrack>> = FxHashMap::default();
         for track in tracks.iter_mut() {
             programs.entry(track.main.name.clone()).or_default().extend(track.threads_mut());
         }
         for threads in programs.values_mut() {
-            short_tasks::settle(threads, runs, setup);
+            pools::settle(threads, runs, setup, &function_of);
             remove_excess(threads);
         }
-        overhead::settle(tracks, runs);
+        let on_no_program = unmeasured::settle(tracks, runs);
+        if let Some(end_ns) = on_no_program.last().map(|last| last.time_ns) {
+            // It starts with the command, and so comes second in the profile.
+            let start_ns = tracks.iter().map(|track| track.main.start_ns).min().unwrap_or(0);
+            let main = PendingThreadTrack::new(labels::UNACCOUNTED.into(), 0, start_ns);
+            let main = PendingThreadTrack { end_ns, samples: on_no_program, ..main };
+            tracks.push(PendingProcessTrack::new(main, labels::UNACCOUNTED.into()));
+        }
         for thread in tracks.iter_mut().flat_map(PendingProcessTrack::threads_mut) {
             even::even_out(thread, runs, setup.interval_ns, &mut room);
         }
-    }
-}
-
-/// Decides what the samples of a thread that has ended stand for.
-fn weigh_thread(
-    thread: &mut PendingThreadTrack,
-    cpu_ns: Option<u64>,
-    early: Option<(u64, u64)>,
-    setup: &Setup,
-) {
-    let time = thread.end_ns;
-    if let (Some(cpu_ns), Some((early_ns, in_burst_ns))) = (cpu_ns, early)
-        && cpu_ns < EARLY_INTERVALS * setup.interval_ns
-    {
-        thread.cpu_ns = cpu_ns;
-        thread.samples.retain(|sample| sample.kind != WeightKind::Burst || in_burst_ns > 0);
-        thread.samples.push(PendingSample::label(time, early_ns, Label::NotSampled, WeightKind::ShortTask));
-        thread.samples.extend(
-            (in_burst_ns > 0)
-                .then(|| PendingSample::label(time, in_burst_ns, Label::NotSampled, WeightKind::InBurst)),
-        );
-        return;
-    }
-    // It lived long enough for its own ticks to describe it.
-    thread.samples.retain(|sample| sample.kind != WeightKind::Burst);
-    thread
-        .samples
-        .iter_mut()
-        .filter(|sample| sample.kind == WeightKind::ShortTaskTick)
-        .for_each(|sample| sample.kind = WeightKind::Tick);
-    let seen_ns = total(
-        thread
-            .samples
-            .iter()
-            .filter(|sample| sample.kind != WeightKind::Blocked)
-            .map(|sample| sample.weight_ns),
-    );
-    thread.cpu_ns = cpu_ns.unwrap_or(seen_ns);
-    let rest_ns = thread.cpu_ns.saturating_sub(seen_ns);
-    let kernel_ns = if setup.kernel_sampled { 0 } else { rest_ns - rest_ns % setup.interval_ns };
-    for (ns, label) in [(kernel_ns, Label::Kernel), (rest_ns - kernel_ns, Label::NotSampled)] {
-        thread.samples.extend((ns > 0).then(|| PendingSample::label(time, ns, label, WeightKind::Unsampled)));
     }
 }
 

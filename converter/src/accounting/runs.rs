@@ -7,10 +7,22 @@ pub struct Run {
     pub end_ns: Option<u64>,
     /// Of the process trees that ended with no parent to wait for them: the command, and orphans.
     pub parentless_cpu_ns: u64,
-    /// What the kernel charged beyond the tasks' own clocks.
-    pub(super) unmeasured_ns: u64,
-    /// The command's track, if records were lost during the run.
-    pub(super) track_for_loss: Option<usize>,
+    pub(super) exited_processes: u64,
+    /// `None` when attaching, and if sampling was ever off.
+    pub(super) charge: Option<Charge>,
+}
+
+/// How what the kernel charged to a run compares with what was measured.
+pub struct Charge {
+    /// What it charged beyond the threads' own clocks.
+    pub unmeasured_ns: u64,
+    pub had_losses: bool,
+    /// Whether the command is known to have been the only process, so that all of it is its own.
+    pub is_of_one_process: bool,
+    pub command_track: usize,
+    /// The elapsed time in which only the command can have run, and its clock did not: before its exec, and after
+    /// its exit if it was the run's only process.
+    pub outside_command_ns: u64,
 }
 
 /// The number of runs that had started at a time: 0 before the first.

@@ -90,7 +90,8 @@ impl Script {
 
     fn sample(&mut self, tid: u32, kind: SampleKind, stack: &[&str]) -> &mut Self {
         let stack = StackChange { kept: 0, added: stack.iter().map(|name| self.frame(name)).collect() };
-        let weight_ns = if kind == SampleKind::Burst { MS / 10 } else { MS };
+        let weight_ns =
+            if matches!(kind, SampleKind::Burst | SampleKind::StageBurst(_)) { MS / 10 } else { MS };
         self.then(Event::Sample { time: self.time, tid: Tid(tid), kind, weight_ns, stack })
     }
 

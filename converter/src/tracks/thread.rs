@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forkprof_profile::model::Marker;
 
-use crate::samples::{PendingSample, WeightKind};
+use crate::samples::{PendingSample, Role, WeightKind};
 
 /// When tracks are joined, time without a stack is added to an earlier sample at most this far back.
 const JOINING_REACH_NS: u64 = 10_000_000;
@@ -32,8 +32,12 @@ impl PendingThreadTrack {
         self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
         self.markers.extend(other.markers);
         for sample in other.samples {
-            let is_joinable =
-                matches!(sample.kind, WeightKind::Unsampled | WeightKind::ShortTask | WeightKind::Overhead);
+            let is_joinable = matches!(
+                sample.kind,
+                WeightKind::Unsampled
+                    | WeightKind::Pooled(_, Role::CpuTime | Role::Due)
+                    | WeightKind::Overhead
+            );
             let since = floor_ns.max(sample.time_ns.saturating_sub(JOINING_REACH_NS));
             let reach = if is_joinable && sample.time_ns == other.end_ns { JOINING_REACH_SAMPLES } else { 0 };
             self.add_or_join(sample, since, reach);

@@ -39,17 +39,45 @@ fn tasks_shorter_than_the_interval_get_their_time_and_their_stacks() {
 }
 
 #[test]
-fn the_total_is_what_the_kernel_charged() {
+fn the_total_is_what_the_kernel_charged_and_nearly_all_of_it_is_measured() {
     let lab = Lab::new();
     lab.cc("switches", "");
     lab.cc("tasks", "");
     as_both_users(&lab, || {
         let pipelines = "for i in {1..200}; do echo $i | sort | wc -l >/dev/null; done";
-        for script in [pipelines, "./switches 50000", "./tasks thread 50 10 together"] {
+        for (script, least_measured) in
+            [(pipelines, 0.75), ("./switches 50000", 0.75), ("./tasks thread 50 10 together", 0.98)]
+        {
             let (profile, charged) = record_charged(&lab, script);
             profile.assert_ms(&[], charged, 0.05);
+            // The total holds whatever the clocks missed, so only this can show that they miss little.
+            let clocks =
+                profile.markers_of("Process").into_iter().map(|marker| marker.data["cpu"].as_f64().unwrap());
+            let measured: f64 = clocks.sum();
+            assert!(measured > least_measured * charged, "{script}: {measured} of {charged} ms");
+            let unmeasured = profile.json["meta"]["forkprof"]["unmeasuredMs"].as_f64().unwrap();
+            assert_near("measured and unmeasured", measured + unmeasured, charged, 0.05);
         }
     });
+}
+
+#[test]
+fn the_exit_of_a_large_process_is_charged_to_no_other() {
+    let lab = Lab::new();
+    lab.cc("large", "");
+    let start_and_exit = |profile: &Profile, program: &str| {
+        profile.ms_where(|stack| stack.program == program && stack.has(&["[process start and exit]"]))
+    };
+    let alone = lab.record("./large");
+    assert!(
+        start_and_exit(&alone, "large") > 15.0 && alone.ms(&["[unaccounted]"]) < 1.0,
+        "{}",
+        alone.summary
+    );
+    let beside = lab.record("sh -c './large; for i in $(seq 20); do /bin/true; done'");
+    assert!(start_and_exit(&beside, "true") <= 20.0 * 0.241, "{}", beside.summary);
+    assert!(beside.ms_where(|stack| stack.program == "[unaccounted]") > 10.0, "{}", beside.summary);
+    assert!(beside.summary.contains("was measured on its threads"), "{}", beside.summary);
 }
 
 #[test]

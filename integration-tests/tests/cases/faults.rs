@@ -129,8 +129,14 @@ fn a_loss_that_lasts_to_the_end_is_counted() {
     recorder.signal(Signal::SIGCONT);
     assert_eq!(recorder.finish().status, 0);
     // Each of the 200,000 switches is two records, and a ring holds 175,000 at most.
-    let lost = lab.profile().json["meta"]["forkprof"]["lostSamples"].as_u64().unwrap();
-    assert!(lost > 100_000, "{lost}");
+    let profile = lab.profile();
+    let recording = &profile.json["meta"]["forkprof"];
+    let records: u64 =
+        recording["losses"].as_array().unwrap().iter().map(|loss| loss["records"].as_u64().unwrap()).sum();
+    assert!(records > 100_000, "{records}");
+    // Nearly all of those were no samples.
+    let samples = recording["lostSamples"].as_f64().unwrap();
+    assert!(samples > 0.3 * profile.ms(&[]) && samples <= profile.ms(&[]), "{}", profile.summary);
 }
 
 #[test]

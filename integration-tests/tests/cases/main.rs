@@ -4,6 +4,7 @@
 mod accounting;
 mod advice;
 mod compare;
+mod containers;
 mod control;
 mod export;
 mod faults;
@@ -19,6 +20,7 @@ mod outputs;
 mod privileges;
 mod report;
 mod runtimes;
+mod sampling;
 mod signals;
 mod suites;
 mod tree;

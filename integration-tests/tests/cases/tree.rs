@@ -82,8 +82,9 @@ fn tasks_in_a_row_share_a_track_and_tasks_alive_together_do_not() {
         ("--reuse-threads --iteration-count 5 ./tasks thread 10 2", 2, 5),
     ] {
         let profile = lab.record(arguments);
+        let of_tasks = profile.threads().iter().filter(|thread| thread["processName"] != "[unaccounted]");
         assert_eq!(
-            (profile.threads().len(), profile.markers_of("Process").len()),
+            (of_tasks.count(), profile.markers_of("Process").len()),
             (tracks, processes),
             "{arguments}"
         );

@@ -8,6 +8,8 @@ pub const START_AND_EXIT: &str = "[process start and exit]";
 pub const LOST: &str = "[lost samples]";
 /// Time on which no sample fell.
 pub const NOT_SAMPLED: &str = "[not sampled]";
+/// Time that the kernel charged to a run, and that belongs to no known program. Its track has this name too.
+pub const UNACCOUNTED: &str = "[unaccounted]";
 /// The leaf of blocked time.
 pub const OFF_CPU: &str = "[off-cpu]";
 /// The root of a stack whose real root was not reached.

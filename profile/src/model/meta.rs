@@ -29,7 +29,12 @@ pub struct Recording {
     pub off_cpu: bool,
     pub jit: bool,
     pub samples: u64,
+    /// These two count at the ordinary rate. `due_samples` is 0 in older profiles, which count every lost record.
     pub lost_samples: u64,
+    pub due_samples: u64,
+    /// What the kernel charged beyond the time measured on threads; `None` if it told no total.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmeasured_ms: Option<f64>,
     pub throttles: u64,
     pub losses: Vec<Loss>,
     /// What a reader should know: budgets reached, files that had changed, and the like.
@@ -43,7 +48,12 @@ impl Recording {
 
     /// From 0 to 1.
     pub fn lost_share(&self) -> f64 {
-        self.lost_samples as f64 / (self.lost_samples as f64 + self.samples as f64).max(1.0)
+        let due = if self.due_samples > 0 {
+            self.due_samples
+        } else {
+            self.lost_samples.saturating_add(self.samples)
+        };
+        self.lost_samples as f64 / due.max(1) as f64
     }
 }
 

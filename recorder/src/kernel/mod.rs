@@ -1,7 +1,9 @@
 //! All that talks to the kernel: perf events, their rings and records, `/proc` and the clocks.
 
+pub(crate) mod interrupt_cost;
 pub(crate) mod machine;
 mod perf_event;
+mod plan;
 pub(crate) mod procfs;
 pub(crate) mod records;
 mod refusal;
@@ -11,7 +13,8 @@ pub(crate) mod time;
 mod tree_events;
 pub(crate) mod vdso;
 
+pub(crate) use plan::{EventKind, Plan};
 pub(crate) use refusal::refusal;
 pub(crate) use ring::{Entry, Ring};
 pub(crate) use rings::Rings;
-pub(crate) use tree_events::{EventKind, Plan, TreeEvents, may_sample_kernel};
+pub(crate) use tree_events::{TreeEvents, may_sample_kernel};

@@ -13,7 +13,7 @@ use crate::record::Cpu;
 /// In place of a thread's id, the calling thread.
 pub(super) const THIS_THREAD: Tid = Tid(0);
 
-pub(crate) struct PerfEvent(OwnedFd);
+pub(crate) struct PerfEvent(pub(super) OwnedFd);
 
 /// A disabled software event that sees only user space, on the clock that jitdumps use.
 pub(super) fn software_event(config: u32) -> perf_event_attr {

@@ -90,7 +90,9 @@ pub(crate) enum Body {
     Sampling {
         on: bool,
     },
-    Storm(Storm),
+    Bursts(BurstState),
+    /// The share of its usual work that a thread gets done between the interrupts of a burst.
+    BurstSpeed(f64),
     /// While this is on, [`Body::Ran`] takes the place of switches.
     Polling {
         on: bool,
@@ -155,13 +157,21 @@ pub(crate) enum Shortage {
     Switches,
 }
 
-/// Whether short tasks are being born, and whether the fast clock runs for them at this moment.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Storm {
-    #[default]
-    Calm,
-    BetweenBursts,
-    InBurst,
+/// What the fast clock is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BurstState {
+    Off,
+    /// It runs because a task has just been born.
+    Aimed,
+    /// Tasks are born in a storm, and it runs at random moments. This is one.
+    Random,
+    BetweenRandom,
+}
+
+impl BurstState {
+    pub fn is_on(self) -> bool {
+        matches!(self, Self::Aimed | Self::Random)
+    }
 }
 
 /// Executable memory.

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 
 use crate::event::{Ending, Event};
 use crate::ids::{Pid, Task};
-use crate::record::{Body, Record, Sample, Storm, Trigger};
+use crate::record::{Body, BurstState, Record, Sample, Trigger};
 use crate::runtimes::JitEntry;
 use cpu_time::{CpuTime, Timing};
 use frames::{Frames, Output};
@@ -43,7 +43,10 @@ pub struct EventOptions {
 #[derive(Default)]
 pub(crate) struct TrackerOptions {
     pub event_options: EventOptions,
+    /// The CPU time from one tick to the next.
     pub interval_ns: u64,
+    /// 0 where there are no bursts.
+    pub burst_period_ns: u64,
     pub kernel_sampled: bool,
     /// Whether switch records tell when threads run. Without them, samples alone tell the CPU time.
     pub has_switches: bool,
@@ -61,9 +64,22 @@ pub(crate) struct Tracker {
 
 impl Tracker {
     pub fn new(options: TrackerOptions) -> Self {
-        let TrackerOptions { event_options, interval_ns, kernel_sampled, has_switches, off_cpu, own_pid } =
-            options;
-        let timing = Timing { interval_ns: interval_ns.max(1), kernel_sampled, storm: Storm::Calm };
+        let TrackerOptions {
+            event_options,
+            interval_ns,
+            burst_period_ns,
+            kernel_sampled,
+            has_switches,
+            off_cpu,
+            own_pid,
+        } = options;
+        let timing = Timing {
+            tick_period_ns: interval_ns.max(1),
+            burst_period_ns: burst_period_ns.max(1),
+            kernel_sampled,
+            bursts: BurstState::Off,
+            speed_in_burst: 1.0,
+        };
         let threads = Threads::new(CpuTime::new(timing, has_switches), off_cpu);
         Self {
             processes: Processes::new(threads, own_pid, event_options.modules),
@@ -108,7 +124,8 @@ impl Tracker {
                 output.push(Event::Memory { time, pid, resident_kib, peak_kib });
             }
             Body::Sampling { on } => threads.set_sampling(time, on, output),
-            Body::Storm(storm) => threads.cpu_time.set_storm(time, storm, output),
+            Body::Bursts(state) => threads.cpu_time.set_bursts(time, state, output),
+            Body::BurstSpeed(speed) => threads.cpu_time.set_speed_in_burst(speed),
             Body::Polling { on } => threads.cpu_time.set_polling(time, on),
             Body::Ran { tid, cpu_ns } => threads.cpu_time.polled(time, tid, cpu_ns, output),
             Body::RunStarted { launches } => {
@@ -145,6 +162,11 @@ impl Tracker {
     /// The processes that were met without their forks, of which a snapshot is wanted.
     pub fn take_unknown_processes(&mut self) -> Vec<Pid> {
         std::mem::take(&mut self.processes.unknown)
+    }
+
+    /// The time since the last call that threads spent before their first ticks, with no burst aimed at them.
+    pub fn take_unseen_time(&mut self) -> u64 {
+        self.processes.threads.cpu_time.take_unseen_time()
     }
 
     fn sample(&mut self, time: u64, sample: &Sample) {

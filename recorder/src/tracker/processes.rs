@@ -96,7 +96,7 @@ impl Processes {
             let (name, space) = (source.name.clone(), source.space.fork());
             self.start(time, task.pid, parent.pid, name, Origin::Fork, output).space = space;
         }
-        self.start_thread(time, task, inherited_name, output);
+        self.start_thread(time, task, inherited_name, true, output);
     }
 
     pub fn exec(&mut self, time: u64, pid: Pid, cpu: Cpu, name: Arc<str>, output: &mut Output) {
@@ -105,7 +105,7 @@ impl Processes {
         // This also ends a thread that was not the leader: it has taken the leader's id, and never exits.
         self.end(time, pid, Ending::Exec, output);
         self.start(time, pid, parent.unwrap_or(Pid(0)), name, Origin::Exec, output).is_in_exec = true;
-        self.start_thread(time, Task { pid, tid: pid.leader() }, None, output);
+        self.start_thread(time, Task { pid, tid: pid.leader() }, None, true, output);
         self.threads.cpu_time.exec(time, pid.leader(), cpu);
     }
 
@@ -126,7 +126,7 @@ impl Processes {
                 thread.name = name.clone();
                 output.push(Event::ThreadNamed { tid: task.tid, name });
             }
-            None => self.start_thread(time, task, Some(name), output),
+            None => self.start_thread(time, task, Some(name), false, output),
         }
     }
 
@@ -182,7 +182,7 @@ impl Processes {
     pub fn meet_task(&mut self, time: u64, task: Task, output: &mut Output) {
         if self.threads.get(task.tid).is_none() {
             self.meet(time, task.pid, UNKNOWN_NAME, output);
-            self.start_thread(time, task, None, output);
+            self.start_thread(time, task, None, false, output);
         }
     }
 
@@ -275,11 +275,18 @@ impl Processes {
     }
 
     /// With no `name`, the thread has that of its process.
-    fn start_thread(&mut self, time: u64, task: Task, name: Option<Arc<str>>, output: &mut Output) {
+    fn start_thread(
+        &mut self,
+        time: u64,
+        task: Task,
+        name: Option<Arc<str>>,
+        is_newborn: bool,
+        output: &mut Output,
+    ) {
         self.end_thread(time, task.tid, output);
         if let Some(process) = self.live.get_mut(&task.pid) {
             process.threads.insert(task.tid);
-            self.threads.start(time, task, name.unwrap_or_else(|| process.name.clone()), output);
+            self.threads.start(time, task, name.unwrap_or_else(|| process.name.clone()), is_newborn, output);
         }
     }
 

@@ -42,9 +42,16 @@ impl Threads {
         self.live.get_mut(&tid)
     }
 
-    pub fn start(&mut self, time: u64, Task { pid, tid }: Task, name: Arc<str>, output: &mut Output) {
+    pub fn start(
+        &mut self,
+        time: u64,
+        Task { pid, tid }: Task,
+        name: Arc<str>,
+        is_newborn: bool,
+        output: &mut Output,
+    ) {
         output.push(Event::ThreadStarted { time, pid, tid, name: name.clone() });
-        self.cpu_time.start_thread(time, tid);
+        self.cpu_time.start_thread(time, tid, is_newborn);
         let thread = Thread {
             pid,
             name,

@@ -49,8 +49,10 @@ fn clock_brief_runs(profile: &Profile, runs: &mut [Run]) {
             MarkerKind::Process(process) => Some((marker.start_ns, process.cpu_ns)),
             _ => None,
         });
-    let is_overhead =
-        |sample: &&Sample| &*profile.function(profile.leaf(sample.stack)).name == labels::START_AND_EXIT;
+    let is_overhead = |sample: &&Sample| {
+        [labels::START_AND_EXIT, labels::UNACCOUNTED]
+            .contains(&&*profile.function(profile.leaf(sample.stack)).name)
+    };
     let overhead = samples(profile).filter(is_overhead).map(|sample| (sample.time_ns, sample.weight_ns));
     for (time_ns, cpu_ns) in processes.chain(overhead) {
         let run = &mut runs[run_at(runs, time_ns)];

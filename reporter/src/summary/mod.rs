@@ -12,6 +12,9 @@ use crate::text::{Terminal, count, duration, ms, percent};
 const TOP_PROGRAMS: usize = 5;
 const TOP_FUNCTIONS: usize = 8;
 const LISTED_LOSSES: usize = 3;
+/// Every command has a little time that its clock misses, which is not worth a line.
+const NOTABLE_UNMEASURED_MS: f64 = 5.0;
+const NOTABLE_UNMEASURED_SHARE: f64 = 0.01;
 
 /// Where the time went, how much of it is known, and what would tell more. Ends with `closing`.
 pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
@@ -30,6 +33,7 @@ pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
     out.push('\n');
     let recording = profile.meta.recording.clone().unwrap_or_default();
     let mut lines = vec![coverage(&selection.coverage, &recording)];
+    lines.extend(measured_share(&selection.coverage, &recording));
     lines.extend(losses(&recording));
     lines.extend(advice::for_gaps(&selection, &recording));
     lines.extend(recording.notes.iter().map(|note| format!("Warning: {note}.")));
@@ -91,6 +95,17 @@ fn coverage(coverage: &Coverage, recording: &Recording) -> String {
     )
 }
 
+fn measured_share(coverage: &Coverage, recording: &Recording) -> Option<String> {
+    let (cpu_ms, unmeasured_ms) = (ms(coverage.cpu_ns), recording.unmeasured_ms?);
+    (unmeasured_ms >= NOTABLE_UNMEASURED_MS.max(NOTABLE_UNMEASURED_SHARE * cpu_ms)).then(|| {
+        format!(
+            "{} of the CPU time was measured on its threads. The kernel gave the other {} only as a sum.",
+            percent(cpu_ms - unmeasured_ms, cpu_ms),
+            duration(unmeasured_ms),
+        )
+    })
+}
+
 fn losses(recording: &Recording) -> Vec<String> {
     let mut lines = Vec::new();
     if !recording.losses.is_empty() {
@@ -106,9 +121,13 @@ fn losses(recording: &Recording) -> Vec<String> {
             _ => "A lower --rate or --stack-size, or a higher `ulimit -l`,",
         };
         lines.push(format!(
-            "{} of the records were lost, at {}. {fix} loses fewer.",
-            percent(recording.lost_share(), 1.0),
+            "The recording lost {} at {}, and with them {} of its samples. {fix} loses fewer.",
+            count(
+                recording.losses.iter().fold(0, |sum, loss| loss.records.saturating_add(sum)) as usize,
+                "record"
+            ),
             spans.join(", "),
+            percent(recording.lost_share(), 1.0),
         ));
     }
     if recording.throttles > 0 {

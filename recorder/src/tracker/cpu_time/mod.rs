@@ -7,20 +7,18 @@
 //! 11 ms, it would be charged 1 ms, and more only if it were the next to be seen on that CPU.
 
 mod clock;
+mod timer;
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::frames::Output;
-use crate::event::{Event, Reason, SampleKind};
+use crate::event::{Event, SampleKind};
 use crate::ids::Tid;
-use crate::record::{Cpu, Sample, Shortage, Storm, Trigger};
+use crate::record::{BurstState, Cpu, Sample, Shortage, Trigger};
 use clock::Clock;
 pub(super) use clock::Timing;
-
-/// Away from a tick, missing ones are reported only in batches: the next may be about to come.
-const MISSED_TICKS_AT_A_TIME: u64 = 4;
 
 pub(super) struct CpuTime {
     clocks: FxHashMap<Tid, Clock>,
@@ -32,6 +30,7 @@ pub(super) struct CpuTime {
     is_polling: bool,
     /// `None` while sampling is off.
     sampling_since: Option<u64>,
+    unseen_ns: u64,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -64,6 +63,7 @@ impl CpuTime {
             has_switch_records,
             is_polling: false,
             sampling_since: Some(0),
+            unseen_ns: 0,
         }
     }
 
@@ -76,21 +76,22 @@ impl CpuTime {
         self.has_switch_records && !self.is_polling && self.is_sampling()
     }
 
-    pub fn start_thread(&mut self, time: u64, tid: Tid) {
-        self.clocks.insert(tid, Clock::new(time));
+    pub fn start_thread(&mut self, time: u64, tid: Tid, is_newborn: bool) {
+        self.clocks.insert(tid, Clock::new(time, is_newborn));
     }
 
     pub fn end_thread(&mut self, time: u64, tid: Tid, output: &mut Output) {
         self.stop(time, tid);
-        self.report_missed_ticks(time, tid, 1, output);
         let Some(mut clock) = self.clocks.remove(&tid) else { return };
-        if let Some((cpu_ns, in_burst_ns)) = clock.early_time() {
-            output.push(Event::EarlyTime { time, tid, cpu_ns, in_burst_ns });
+        if let Some((cpu_ns, reason)) = clock.take_last_missed(self.timing) {
+            output.push(Event::Unsampled { time, tid, cpu_ns, reason });
         }
-        if let Some(cpu_ns) = clock.take_rest() {
-            output.push(Event::Unsampled { time, tid, cpu_ns, reason: Reason::NotSampled });
+        let ended = Event::ThreadEnded { time, tid, cpu_ns: clock.cpu_ns, switches: clock.switches };
+        let stages = clock.into_stages();
+        if !stages.is_empty() {
+            output.push(Event::Youth { tid, stages });
         }
-        output.push(Event::ThreadEnded { time, tid, cpu_ns: clock.cpu_ns, switches: clock.switches });
+        output.push(ended);
     }
 
     /// The thread has just been started by an exec on this CPU.
@@ -110,8 +111,9 @@ impl CpuTime {
     pub fn switch_out(&mut self, time: u64, tid: Tid, cpu: Cpu, output: &mut Output) {
         if self.follows_switches() {
             self.seen_running(time, tid, cpu);
+            self.charge(time, cpu);
+            self.report_missed(time, tid, false, output);
             self.stop(time, tid);
-            self.report_missed_ticks(time, tid, MISSED_TICKS_AT_A_TIME, output);
         }
     }
 
@@ -129,31 +131,25 @@ impl CpuTime {
 
     /// Says which time a sample stands for, if any. [`Self::reach_sample`] comes first.
     pub fn count_sample(&mut self, time: u64, sample: &Sample, output: &mut Output) -> Option<SampleKind> {
-        let (tid, follows_switches) = (sample.raw.task.tid, self.follows_switches());
-        let clock = self.clocks.get_mut(&tid)?;
-        match (sample.trigger, follows_switches && clock.is_early(self.timing)) {
-            (Trigger::Burst, true) if self.timing.storm == Storm::InBurst => Some(SampleKind::Burst),
-            (Trigger::Burst | Trigger::Switch, _) => None,
-            (Trigger::Tick, true) => Some(SampleKind::EarlyTick),
-            (Trigger::Tick, false) => {
-                clock.tick(sample.weight_ns);
-                self.report_missed_ticks(time, tid, 1, output);
-                Some(SampleKind::Tick)
-            }
+        let tid = sample.raw.task.tid;
+        let kind = self.clocks.get_mut(&tid)?.count_sample(sample.trigger, sample.weight_ns, self.timing)?;
+        if kind == SampleKind::Tick {
+            self.report_missed(time, tid, true, output);
         }
+        Some(kind)
     }
 
     /// A sample of this thread came, but cannot be used.
     pub fn discard_sample(&mut self, tid: Tid) {
         if let Some(clock) = self.clocks.get_mut(&tid) {
-            clock.note_loss();
+            clock.note_loss(self.timing);
         }
     }
 
     /// Records were lost before `time`, from the ring of samples of `cpu` if one is given. Tells when.
     pub fn lose(&mut self, time: u64, cpu: Option<Cpu>, records: u64) -> Range<u64> {
         if self.is_polling {
-            self.clocks.values_mut().for_each(Clock::note_loss);
+            self.clocks.values_mut().for_each(|clock| clock.note_loss(self.timing));
         }
         let Some(cpu) = cpu.filter(|_| self.has_switch_records && !self.is_polling) else {
             return time..time;
@@ -188,9 +184,18 @@ impl CpuTime {
         }
     }
 
-    pub fn set_storm(&mut self, time: u64, storm: Storm, output: &mut Output) {
+    pub fn set_bursts(&mut self, time: u64, state: BurstState, output: &mut Output) {
         self.charge_all(time, output);
-        self.timing.storm = storm;
+        self.timing.bursts = state;
+    }
+
+    pub fn set_speed_in_burst(&mut self, speed: f64) {
+        self.timing.speed_in_burst = speed;
+    }
+
+    /// The time since the last call that threads spent before their first ticks, with no burst aimed at them.
+    pub fn take_unseen_time(&mut self) -> u64 {
+        std::mem::take(&mut self.unseen_ns)
     }
 
     pub fn set_polling(&mut self, time: u64, on: bool) {
@@ -205,7 +210,7 @@ impl CpuTime {
     pub fn polled(&mut self, time: u64, tid: Tid, cpu_ns: u64, output: &mut Output) {
         if let Some(clock) = self.clocks.get_mut(&tid).filter(|_| self.is_polling) {
             clock.replace_estimate(cpu_ns);
-            self.report_missed_ticks(time, tid, MISSED_TICKS_AT_A_TIME, output);
+            self.report_missed(time, tid, false, output);
         }
     }
 
@@ -214,7 +219,7 @@ impl CpuTime {
         for cpu in 0..self.cpus.len() as Cpu {
             if let Some(tid) = self.cpu(cpu).occupant {
                 self.charge(time, cpu);
-                self.report_missed_ticks(time, tid, MISSED_TICKS_AT_A_TIME, output);
+                self.report_missed(time, tid, false, output);
             }
         }
     }
@@ -241,7 +246,7 @@ impl CpuTime {
         let since = match interrupted {
             // It cannot have run for longer than the ticks that were lost.
             Some((before, since)) if before == tid => {
-                since.max(time.saturating_sub((pending_loss + 1).saturating_mul(self.timing.interval_ns)))
+                since.max(time.saturating_sub((pending_loss + 1).saturating_mul(self.timing.tick_period_ns)))
             }
             // It has run since sampling began.
             _ if last_record <= sampling_since && pending_loss == 0 => sampling_since,
@@ -267,10 +272,10 @@ impl CpuTime {
     fn charge(&mut self, time: u64, cpu: Cpu) {
         let CpuState { occupant, drops_samples, .. } = *self.cpu(cpu);
         if let Some(clock) = occupant.and_then(|tid| self.clocks.get_mut(&tid)) {
-            clock.charge(time, self.timing);
             if drops_samples {
-                clock.note_loss();
+                clock.note_loss(self.timing);
             }
+            self.unseen_ns = self.unseen_ns.saturating_add(clock.charge(time, self.timing));
         }
     }
 
@@ -290,9 +295,9 @@ impl CpuTime {
         }
     }
 
-    fn report_missed_ticks(&mut self, time: u64, tid: Tid, least_ticks: u64, output: &mut Output) {
+    fn report_missed(&mut self, time: u64, tid: Tid, is_at_sample: bool, output: &mut Output) {
         if let Some(clock) = self.clocks.get_mut(&tid)
-            && let Some((cpu_ns, reason)) = clock.take_missed_ticks(least_ticks, self.timing)
+            && let Some((cpu_ns, reason)) = clock.take_missed(is_at_sample, self.timing)
         {
             output.push(Event::Unsampled { time, tid, cpu_ns, reason });
         }

@@ -83,18 +83,18 @@ impl Pipeline {
         let Rings { samples, side_band } = rings;
         let (chunk_sender, chunks) = bounded(BATCH_QUEUE_LENGTH);
         let (watermark_sender, watermarks) = unbounded();
-        let (unknown_sender, unknown_processes) = unbounded();
+        let (feedback_sender, feedback) = unbounded();
         let last_new_file = Arc::<AtomicU64>::default();
         let side_band = SideBand {
             reader: Reader::new(side_band, &plan),
             layout: plan.layout(),
             backoff: Backoff::new(last_new_file.clone()),
             processes: pipeline.start_file_readers(options, last_new_file)?,
-            bursts: plan.burst_interval_ns().map(|_| pipeline.start_bursts()).transpose()?,
+            bursts: plan.burst_period_ns().map(|_| pipeline.start_bursts(options.attaches)).transpose()?,
             polling: plan.may_poll().then(|| pipeline.start_polling()).transpose()?,
             waker: pipeline.side_band.waker.clone(),
             requests,
-            unknown_processes,
+            feedback,
             watermarks: watermark_sender.clone(),
         };
         pipeline.workers.insert(0, spawn("side band", move || side_band.run())?);
@@ -109,8 +109,8 @@ impl Pipeline {
         pipeline.drain = Some(spawn("drain", move || drain.run())?);
         let tracker_options = tracker_options(options, &plan);
         let track = move || {
-            let (tracker, unknown_processes) = (Tracker::new(tracker_options), unknown_sender);
-            TrackingThread { plan, tracker, chunks, outbox, watermarks, events, unknown_processes }.run();
+            let (tracker, feedback) = (Tracker::new(tracker_options), feedback_sender);
+            TrackingThread { plan, tracker, chunks, outbox, watermarks, events, feedback }.run();
         };
         pipeline.tracker = Some((watermark_sender, spawn("track", track)?));
 
@@ -163,8 +163,8 @@ impl Pipeline {
         Ok(Processes::new(self.outbox.clone(), file_sender, memory))
     }
 
-    fn start_bursts(&mut self) -> Result<bursts::Trigger, Error> {
-        let (trigger, switcher) = bursts::pair(self.perf_events.clone(), self.outbox.clone());
+    fn start_bursts(&mut self, attaches: bool) -> Result<bursts::Trigger, Error> {
+        let (trigger, switcher) = bursts::pair(self.perf_events.clone(), self.outbox.clone(), attaches);
         self.workers.push(spawn("bursts", move || switcher.run())?);
         Ok(trigger)
     }
@@ -227,7 +227,8 @@ fn setup(options: &Options, plan: &Plan) -> Setup {
 fn tracker_options(options: &Options, plan: &Plan) -> TrackerOptions {
     TrackerOptions {
         event_options: options.event_options.clone(),
-        interval_ns: plan.interval_ns,
+        interval_ns: plan.tick_period_ns(),
+        burst_period_ns: plan.burst_period_ns().unwrap_or(0),
         kernel_sampled: plan.kernel,
         has_switches: true,
         off_cpu: options.off_cpu,

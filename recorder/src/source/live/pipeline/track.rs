@@ -6,8 +6,8 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::drain::Chunk;
 use super::outbox::Outbox;
+use super::side_band::Feedback;
 use crate::event::Event;
-use crate::ids::Pid;
 use crate::kernel::Plan;
 use crate::kernel::records::{Parsed, entries};
 use crate::kernel::time;
@@ -30,8 +30,7 @@ pub(super) struct TrackingThread {
     /// Each says that all rings have been read up to that time. They end once every other thread has.
     pub watermarks: Receiver<u64>,
     pub events: Sender<Vec<Event>>,
-    /// Processes of which the tracker wants a snapshot.
-    pub unknown_processes: Sender<Pid>,
+    pub feedback: Sender<Feedback>,
 }
 
 impl TrackingThread {
@@ -41,8 +40,9 @@ impl TrackingThread {
         for watermark in self.watermarks.clone() {
             reached = self.apply_up_to(watermark, &mut orderer).max(reached);
             for pid in self.tracker.take_unknown_processes() {
-                let _ = self.unknown_processes.send(pid);
+                let _ = self.feedback.send(Feedback::UnknownProcess(pid));
             }
+            let _ = self.feedback.send(Feedback::UnseenTime(self.tracker.take_unseen_time()));
             let pause = (reached.saturating_sub(start) / 4).min(LONGEST_PAUSE_NS);
             if reached < flushed + pause && self.tracker.waiting_events() < MOST_WAITING_EVENTS {
                 continue;
@@ -77,7 +77,7 @@ pub(super) fn parse(Chunk { cpu, buffer, shortage, .. }: Chunk, plan: &Plan, ord
     for (time, parsed) in entries(&buffer.bytes).filter_map(|entry| layout.parse(&buffer.bytes, entry, cpu)) {
         let body = match parsed {
             Parsed::Sample(raw) => {
-                let (trigger, weight_ns) = plan.trigger(raw.period.unwrap_or(plan.interval_ns));
+                let (trigger, weight_ns) = plan.trigger(raw.period.unwrap_or(plan.tick_period_ns()));
                 Body::Sample(Box::new(Sample { raw, cpu, trigger, weight_ns, buffer: buffer.clone() }))
             }
             // Asking for mappings of data brings these too, but the side band has already told of them.

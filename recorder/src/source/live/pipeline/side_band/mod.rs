@@ -44,6 +44,14 @@ pub(super) enum Request {
     Stop,
 }
 
+/// What the tracker has found. It can wait until the drain next reports.
+pub(super) enum Feedback {
+    /// A process whose fork was not seen.
+    UnknownProcess(Pid),
+    /// CPU time that tasks spent before their first ticks, with no burst aimed at them.
+    UnseenTime(u64),
+}
+
 #[derive(Clone)]
 pub(super) struct Handle {
     pub requests: Sender<Request>,
@@ -67,8 +75,7 @@ pub(super) struct SideBand {
     pub polling: Option<polling::Trigger>,
     pub waker: Arc<EventFd>,
     pub requests: Receiver<Request>,
-    /// Processes that the tracker has met without their forks.
-    pub unknown_processes: Receiver<Pid>,
+    pub feedback: Receiver<Feedback>,
     /// Each says that all rings have been read up to that time.
     pub watermarks: Sender<u64>,
 }
@@ -103,7 +110,8 @@ impl SideBand {
     fn wait(&self) {
         let now = time::now();
         let is_backing_off = now < self.backoff.until;
-        let deadline = if is_backing_off { Some(self.backoff.until) } else { self.processes.next_retry() };
+        let has_work = is_backing_off || self.reader.has_held_back();
+        let deadline = if has_work { Some(self.backoff.until) } else { self.processes.next_retry() };
         let rings = self.reader.descriptors().filter(|_| !is_backing_off);
         let fds = [self.waker.as_fd()].into_iter().chain(rings);
         let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -114,7 +122,7 @@ impl SideBand {
     }
 
     fn read_rings(&mut self) {
-        let pass = self.reader.read();
+        let pass = self.reader.read(time::now());
         let mut must_catch_up = pass.full_since.is_some();
         for (time, item) in pass.items {
             match item {
@@ -153,8 +161,12 @@ impl SideBand {
                 self.processes.map(time, &request);
             }
         }
-        for pid in self.unknown_processes.try_iter() {
-            self.processes.describe(time::now(), pid);
+        for feedback in self.feedback.try_iter() {
+            match (feedback, &mut self.bursts) {
+                (Feedback::UnknownProcess(pid), _) => _ = self.processes.describe(time::now(), pid),
+                (Feedback::UnseenTime(ns), Some(bursts)) => bursts.note_unseen_time(ns),
+                (Feedback::UnseenTime(_), None) => {}
+            }
         }
         self.processes.hand_over();
         if let Some(polling) = &mut self.polling {

@@ -1,5 +1,7 @@
 //! The tracker, on scripted records. Times are microseconds, and the interval is 1,000 of them.
 
+mod cpu_time;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,9 +9,9 @@ use proptest::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::*;
-use crate::event::{FrameId, Origin, Place, Reason};
+use crate::event::{FrameId, Origin, Place};
 use crate::ids::Tid;
-use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample, Shortage};
+use crate::record::{Buffer, MappedFile, Mapping, RawSample, Sample};
 use crate::runtimes::JitCode;
 
 const OWN: u32 = 1;
@@ -18,6 +20,8 @@ const PAGE: u64 = 4096;
 struct Script {
     tracker: Tracker,
     time: u64,
+    /// Where execs and samples happen.
+    cpu: u32,
 }
 
 fn task(pid: u32, tid: u32) -> Task {
@@ -31,9 +35,14 @@ impl Script {
     }
 
     fn with(options: TrackerOptions) -> Self {
-        let options =
-            TrackerOptions { interval_ns: 1000, has_switches: true, own_pid: Some(Pid(OWN)), ..options };
-        let mut script = Self { tracker: Tracker::new(options), time: 1 };
+        let options = TrackerOptions {
+            interval_ns: 1000,
+            burst_period_ns: 100,
+            has_switches: true,
+            own_pid: Some(Pid(OWN)),
+            ..options
+        };
+        let mut script = Self { tracker: Tracker::new(options), time: 1, cpu: 0 };
         script.then(Body::RunStarted { launches: true }).fork(10, 10, OWN).exec(10, "first");
         script
     }
@@ -53,7 +62,7 @@ impl Script {
     }
 
     fn exec(&mut self, pid: u32, name: &str) -> &mut Self {
-        self.then(Body::Exec { task: task(pid, pid), cpu: 0, name: name.into() })
+        self.then(Body::Exec { task: task(pid, pid), cpu: self.cpu, name: name.into() })
     }
 
     fn exit(&mut self, pid: u32, tid: u32) -> &mut Self {
@@ -83,11 +92,17 @@ impl Script {
         let buffer = Arc::new(Buffer::default());
         self.then(Body::Sample(Box::new(Sample {
             raw,
-            cpu: 0,
+            cpu: self.cpu,
             trigger: Trigger::Tick,
             weight_ns: 1000,
             buffer,
         })))
+    }
+
+    /// The thread leaves its CPU, and goes on on another.
+    fn migrate(&mut self, tid: u32, cpu: u32) -> &mut Self {
+        self.then(Body::SwitchOut { tid: Tid(tid), cpu: self.cpu, preempted: true }).cpu = cpu;
+        self.then(Body::SwitchIn { tid: Tid(tid), cpu })
     }
 
     fn finish(self) -> Vec<Event> {
@@ -124,17 +139,6 @@ fn lives(events: &[Event]) -> Vec<String> {
         _ => None,
     };
     events.iter().filter_map(describe).collect()
-}
-
-fn cpu_time(events: &[Event], thread: u32) -> u64 {
-    let of = |event: &Event| {
-        if let Event::ThreadEnded { tid, cpu_ns, .. } = event {
-            (tid.0 == thread).then_some(*cpu_ns)
-        } else {
-            None
-        }
-    };
-    events.iter().filter_map(of).sum()
 }
 
 #[test]
@@ -184,114 +188,6 @@ fn a_reused_pid_ends_a_process_whose_exit_was_lost() {
     let events = script.finish();
     assert_eq!(leaves(&events), ["unknown"]);
     assert_eq!(lives(&events)[1..4], ["11 Fork first", "11 ends by Exit", "11 Fork first"]);
-}
-
-#[test]
-fn cpu_time_comes_from_switches_and_what_no_tick_covers_is_labelled() {
-    let mut script = Script::new();
-    script.map(10, 1..2, Some("a")).after(1000).tick(10, 10, 1).after(300);
-    script.then(Body::SwitchOut { tid: Tid(10), cpu: 0, preempted: false }).after(50_000);
-    script.then(Body::SwitchIn { tid: Tid(10), cpu: 0 }).after(2700).tick(10, 10, 1).after(400);
-    let events = script.finish();
-    let label = |event: &Event| {
-        if let Event::Unsampled { cpu_ns, reason, .. } = event { Some((*cpu_ns, *reason)) } else { None }
-    };
-    assert_eq!(
-        events.iter().filter_map(label).collect::<Vec<_>>(),
-        [(2000, Reason::Kernel), (400, Reason::NotSampled)]
-    );
-    assert_eq!(cpu_time(&events, 10), 4400);
-}
-
-#[test]
-fn while_polling_readings_replace_what_ticks_estimated() {
-    let mut script = Script::new();
-    script.map(10, 1..2, Some("a")).after(1000).tick(10, 10, 1).then(Body::Polling { on: true });
-    script.after(20_000).tick(10, 10, 1).then(Body::SwitchIn { tid: Tid(10), cpu: 0 });
-    script.after(20_000).then(Body::Ran { tid: Tid(10), cpu_ns: 9000 }).after(5000).tick(10, 10, 1);
-    script.then(Body::Polling { on: false }).after(1000).tick(10, 10, 1);
-    let events = script.finish();
-    assert_eq!((leaves(&events).len(), cpu_time(&events, 10)), (4, 12_000));
-    assert!(
-        events
-            .iter()
-            .any(|event| matches!(event, Event::Unsampled { cpu_ns: 8000, reason: Reason::Kernel, .. }))
-    );
-}
-
-#[test]
-fn time_while_sampling_is_off_is_left_out_and_mappings_are_not() {
-    let mut script = Script::new();
-    script.after(100).then(Body::Sampling { on: false }).after(9000).map(10, 1..2, Some("a")).tick(10, 10, 1);
-    script.then(Body::Sampling { on: true }).after(1000).tick(10, 10, 1);
-    let events = script.finish();
-    assert_eq!((leaves(&events), cpu_time(&events, 10)), (vec!["a+0".to_owned()], 1100));
-}
-
-#[test]
-fn no_sample_is_named_while_mappings_are_being_lost() {
-    let mut script = Script::new();
-    script.map(10, 1..2, Some("a")).then(Body::Blind).after(1000).tick(10, 10, 1);
-    script.then(Body::CaughtUp { alive: vec![Pid(10)] }).after(1000).tick(10, 10, 1);
-    let events = script.finish();
-    assert_eq!(leaves(&events), ["a+0"]);
-    assert!(
-        events
-            .iter()
-            .any(|event| matches!(event, Event::Unsampled { cpu_ns: 1000, reason: Reason::Lost, .. }))
-    );
-}
-
-#[test]
-fn a_program_that_starts_while_switches_are_being_lost_is_not_charged_for_its_sleep() {
-    let mut script = Script::new();
-    script
-        .after(100)
-        .then(Body::RingFull { cpu: 0, shortage: Shortage::Switches })
-        .after(100)
-        .fork(11, 11, 10)
-        .exec(11, "sleep");
-    script.after(50_000).then(Body::Lost { cpu: Some(0), records: 7 });
-    script.then(Body::SwitchIn { tid: Tid(11), cpu: 0 }).after(30).exit(11, 11);
-    let events = script.finish();
-    assert_eq!(cpu_time(&events, 11), 30);
-    assert!(events.iter().any(|event| matches!(event, Event::Lost { span, .. } if span.start < 200)));
-}
-
-#[test]
-fn ticks_that_a_loss_or_throttling_explains_are_labelled_as_lost() {
-    for sign in [
-        Body::Lost { cpu: Some(0), records: 9 },
-        Body::RingFull { cpu: 0, shortage: Shortage::Samples },
-        Body::Throttled { cpu: 0 },
-    ] {
-        let mut script = Script::new();
-        script.then(sign).after(5000).then(Body::SwitchOut { tid: Tid(10), cpu: 0, preempted: true });
-        script.then(Body::SwitchIn { tid: Tid(10), cpu: 0 }).after(9000).exit(10, 10);
-        let is_lost =
-            |event: &Event| matches!(event, Event::Unsampled { cpu_ns: 9000, reason: Reason::Lost, .. });
-        assert!(script.finish().iter().any(is_lost));
-    }
-}
-
-#[test]
-fn a_short_task_that_lost_samples_stands_for_no_other() {
-    let mut script = Script::new();
-    script.then(Body::Storm(Storm::InBurst)).after(300).then(Body::Lost { cpu: Some(0), records: 2 });
-    let is_left_out = |event: &Event| matches!(event, Event::EarlyTime { cpu_ns: 300, in_burst_ns: 0, .. });
-    assert!(script.finish().iter().any(is_left_out));
-}
-
-#[test]
-fn a_wait_that_began_before_the_sampling_counts_from_its_start() {
-    let mut script = Script::with(TrackerOptions { off_cpu: true, ..TrackerOptions::default() });
-    script.map(10, 1..2, Some("a")).fork(10, 11, 10).then(Body::Sampling { on: false });
-    script.after(500).then(Body::Sampling { on: true }).after(1000).tick(10, 10, 1);
-    let wait = |event: &Event| match event {
-        Event::Blocked { span, tid, .. } => Some((tid.0, span.end - span.start)),
-        _ => None,
-    };
-    assert_eq!(script.finish().iter().filter_map(wait).collect::<Vec<_>>(), [(11, 1000)]);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The memory into which the kernel writes one CPU's records.
 
+#[cfg(test)]
+mod tests;
+
 use std::ffi::c_void;
 use std::mem::offset_of;
 use std::num::NonZeroUsize;
