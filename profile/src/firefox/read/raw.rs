@@ -53,8 +53,15 @@ impl<'de> Visitor<'de> for FileSeed<'_> {
             match key.as_str() {
                 "meta" => {
                     let value: Value = map.next_value()?;
-                    match value["preprocessedProfileVersion"].as_u64() {
-                        None => return Err(refuse(lacks("meta.preprocessedProfileVersion"))),
+                    let format = &value["preprocessedProfileVersion"];
+                    match format.as_u64() {
+                        None if format.is_null() => {
+                            return Err(refuse(lacks("meta.preprocessedProfileVersion")));
+                        }
+                        None => {
+                            let cause = "`meta.preprocessedProfileVersion` is not written as a plain integer";
+                            return Err(refuse(ReadCause::NotAProfile(cause.into())));
+                        }
                         Some(format) => check_versions(format, &value).map_err(&mut refuse)?,
                     }
                     meta = Some(Meta::deserialize(value).map_err(A::Error::custom)?);

@@ -104,6 +104,7 @@ fn a_file_cut_anywhere_is_refused_as_cut() {
 fn refusals_name_the_cause() {
     assert!(refusal(70, "/meta/preprocessedProfileVersion", json!(71)).contains("71, is newer"));
     assert!(refusal(55, "/meta/preprocessedProfileVersion", json!(54)).contains("54, is older"));
+    assert!(refusal(55, "/meta/preprocessedProfileVersion", json!("55")).contains("plain integer"));
     assert!(refusal(55, "/meta", json!({"version": 30})).contains("not a processed"));
     let ours = json!({"preprocessedProfileVersion": 55, "forkprof": {"version": 99, "samples": []}});
     assert!(refusal(55, "/meta", ours).contains("upgrade forkprof"));
