@@ -2,6 +2,7 @@
 
 pub(crate) mod interrupt_cost;
 pub(crate) mod machine;
+pub(crate) mod mapped_inode;
 mod perf_event;
 mod plan;
 pub(crate) mod procfs;

@@ -47,7 +47,11 @@ impl Ring {
         let mut attr = software_event(PERF_COUNT_SW_DUMMY);
         attr.set_watermark(1);
         attr.__bindgen_anon_2.wakeup_watermark = wake_after as u32;
-        let owner = PerfEvent::open(attr, THIS_THREAD, Some(cpu))?;
+        Self::of(PerfEvent::open(attr, THIS_THREAD, Some(cpu))?, cpu, size)
+    }
+
+    /// Maps the ring of an event that has none yet.
+    pub(super) fn of(owner: PerfEvent, cpu: Cpu, size: usize) -> Result<Self, Errno> {
         let header_size = page_size();
         let length = NonZeroUsize::new(header_size + size).ok_or(Errno::EINVAL)?;
         let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;

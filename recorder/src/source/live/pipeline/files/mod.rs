@@ -22,7 +22,7 @@ use crate::kernel::procfs;
 use crate::kernel::records::{MapRequest, OwnedMapRequest};
 use crate::record::{Body, Mapping, Snapshot};
 use crate::runtimes::Format;
-use crate::source::mapped_file::open_mapped;
+use crate::source::mapped_file::{may_be_mapped, open_mapped};
 use opener::{Opener, places};
 
 /// How often files that nothing maps any more are closed.
@@ -178,7 +178,7 @@ impl Files {
             places.find_map(|place| open_regular(&place).ok())
         } else {
             let is_mapped =
-                |place: &PathBuf| place.metadata().is_ok_and(|found| found.ino() == request.inode);
+                |place: &PathBuf| place.metadata().is_ok_and(|found| may_be_mapped(place, &found, request));
             let parent = process.as_ref().and_then(|process| process.parent);
             places(request, parent).filter(is_mapped).find_map(|place| open_mapped(&place, request))
         };

@@ -15,7 +15,7 @@ use crate::kernel::records::MapRequest;
 use crate::kernel::time::{self, SECOND};
 use crate::kernel::{procfs, vdso};
 use crate::record::MappedFile;
-use crate::source::mapped_file::open_mapped;
+use crate::source::mapped_file::{may_be_mapped, open_mapped};
 use forkprof_binary::image::{Contents, Image, Stamp};
 
 /// A file that nothing maps is forgotten after this long, or sooner if there are too many.
@@ -87,7 +87,8 @@ impl Opener {
         }
         let now = time::now();
         for place in places(request, parent) {
-            let Some(found) = fs::metadata(&place).ok().filter(|found| found.ino() == request.inode) else {
+            let Some(found) = fs::metadata(&place).ok().filter(|found| may_be_mapped(&place, found, request))
+            else {
                 continue;
             };
             if let Some(known) = self.known.get_mut(&key)
