@@ -1,7 +1,6 @@
 //! Finds the unwind entry that covers an address, in `.eh_frame` or `.debug_frame`.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
@@ -9,7 +8,7 @@ use gimli::{
 };
 use object::elf::PT_GNU_EH_FRAME;
 
-use super::{Image, SharedBytes};
+use super::Image;
 
 /// Only AArch64's dialect knows `DW_CFA_AARCH64_negate_ra_state`, and it reads every other entry alike.
 const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
@@ -20,7 +19,7 @@ type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
 /// One section of call frame information. Addresses are as the file states them.
 #[derive(Default)]
 pub struct CallFrameInfo {
-    data: SharedBytes,
+    data: Vec<u8>,
     address: u64,
     is_debug_frame: bool,
     index: Index,
@@ -28,7 +27,7 @@ pub struct CallFrameInfo {
 
 enum Index {
     /// The linker's table, `.eh_frame_hdr`.
-    Header { data: SharedBytes, address: u64 },
+    Header { data: Vec<u8>, address: u64 },
     /// Each entry's first address and its offset in the section, sorted.
     Built(Vec<(u64, usize)>),
 }
@@ -42,6 +41,10 @@ impl Default for Index {
 /// The rules that hold at one address.
 pub struct Row<'a> {
     pub rules: UnwindTableRow<usize>,
+    /// The column that holds the return address.
+    pub return_address: gimli::Register,
+    /// The first address that the row's entry covers.
+    pub function_start: u64,
     pub is_signal_frame: bool,
     pub encoding: gimli::Encoding,
     /// The section's bytes, into which the rules' expressions point.
@@ -55,10 +58,11 @@ impl CallFrameInfo {
 
     fn try_eh_frame(image: &Image) -> Option<Self> {
         let elf = image.elf()?;
-        let header =
-            elf.segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME).and_then(|segment| {
-                Some((SharedBytes(Arc::new(image.read(segment.offset, segment.file_size)?)), segment.address))
-            });
+        let header = elf
+            .segments
+            .iter()
+            .find(|segment| segment.kind == PT_GNU_EH_FRAME)
+            .and_then(|segment| Some((image.read(segment.offset, segment.file_size)?, segment.address)));
         let parsed = header.as_ref().and_then(|(data, address)| {
             EhFrameHdr::new(data, LittleEndian)
                 .parse(&BaseAddresses::default().set_eh_frame_hdr(*address), 8)
@@ -77,7 +81,7 @@ impl CallFrameInfo {
         let has_table = parsed.is_some_and(|parsed| parsed.table().is_some());
         Some(match header.filter(|_| has_table) {
             Some((header, header_address)) => Self {
-                data: SharedBytes(Arc::new(data)),
+                data,
                 address,
                 is_debug_frame: false,
                 index: Index::Header { data: header, address: header_address },
@@ -88,8 +92,7 @@ impl CallFrameInfo {
 
     /// Builds the index that the section lacks.
     pub fn indexed(data: Vec<u8>, address: u64, is_debug_frame: bool) -> Self {
-        let mut info =
-            Self { data: SharedBytes(Arc::new(data)), address, is_debug_frame, index: Index::default() };
+        let mut info = Self { data, address, is_debug_frame, index: Index::default() };
         let mut starts = if is_debug_frame {
             entry_starts(&info.as_debug_frame(), &info.bases())
         } else {
@@ -122,28 +125,12 @@ impl CallFrameInfo {
         };
         Some(Row {
             rules: rules.ok()?.clone(),
+            return_address: entry.cie().return_address_register(),
+            function_start: entry.initial_address(),
             is_signal_frame: entry.is_signal_trampoline(),
             encoding: entry.cie().encoding(),
             section: &self.data,
         })
-    }
-
-    /// The same sections, as framehop takes them.
-    pub fn for_framehop(&self) -> framehop::ExplicitModuleSectionInfo<SharedBytes> {
-        let range =
-            |address: u64, data: &SharedBytes| Some(address..address.saturating_add(data.len() as u64));
-        let mut info = framehop::ExplicitModuleSectionInfo::default();
-        if self.is_debug_frame {
-            info.debug_frame = Some(self.data.clone());
-        } else {
-            info.eh_frame_svma = range(self.address, &self.data);
-            info.eh_frame = Some(self.data.clone());
-        }
-        if let Index::Header { data, address } = &self.index {
-            info.eh_frame_hdr_svma = range(*address, data);
-            info.eh_frame_hdr = Some(data.clone());
-        }
-        info
     }
 
     fn entry_at(&self, address: u64) -> Option<Entry<'_>> {

@@ -130,15 +130,3 @@ impl fmt::Debug for Image {
         self.path.fmt(formatter)
     }
 }
-
-/// Bytes that framehop and our own lookups share.
-#[derive(Clone, Default)]
-pub struct SharedBytes(Arc<Vec<u8>>);
-
-impl std::ops::Deref for SharedBytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}

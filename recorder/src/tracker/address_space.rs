@@ -8,7 +8,8 @@ use super::range_map::RangeMap;
 use crate::arch::{CallSite, Doubt};
 use crate::event::{FrameId, Module};
 use crate::record::{MappedFile, Mapping};
-use crate::unwind::{Code, FrameInfo, Tables, UnwindRule, Workspace};
+use crate::unwind::{CfiSource, Code, FrameInfo, UnwindRule};
+use forkprof_binary::image::Row;
 use forkprof_profile::model::Runtime;
 
 #[derive(Clone)]
@@ -51,6 +52,12 @@ impl AddressSpace {
         self.mappings.get(address).is_some() || self.jit.covers(address)
     }
 
+    /// The file that is mapped at `address`, and the offset in it.
+    fn file_at(&self, address: u64) -> Option<(&MappedFile, u64)> {
+        let (_, backing) = self.mappings.get(address)?;
+        Some((backing.file.as_deref()?, address.wrapping_sub(backing.origin)))
+    }
+
     pub fn modules(&self, frames: &mut Frames, output: &mut Output) -> Vec<Module> {
         let module = |(addresses, backing): (std::ops::Range<u64>, &Backing)| {
             let image = frames.image_of(backing.file.as_ref()?, output);
@@ -74,18 +81,11 @@ pub(super) struct Resolver<'a> {
     space: &'a mut AddressSpace,
     frames: &'a mut Frames,
     output: &'a mut Output,
-    last: Owner,
-}
-
-#[derive(Clone, Copy)]
-enum Owner {
-    File(u64),
-    Jit(u64),
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(space: &'a mut AddressSpace, frames: &'a mut Frames, output: &'a mut Output) -> Self {
-        Self { space, frames, output, last: Owner::Jit(0) }
+        Self { space, frames, output }
     }
 
     fn look_up(&mut self, pc: u64, is_return: bool, define: bool) -> Option<FrameInfo> {
@@ -95,7 +95,6 @@ impl<'a> Resolver<'a> {
         if let Some(Backing { origin, file: Some(file) }) = backing {
             // A file that could not be had may be one that a runtime generates code into.
             if file.image.is_some() || !jit.covers(address) {
-                self.last = Owner::File(file.id);
                 let mut info =
                     self.frames.native(file, (pc.wrapping_sub(*origin), is_return), define, self.output);
                 if !is_return && jit.runtime == Some(Runtime::Node) {
@@ -104,7 +103,6 @@ impl<'a> Resolver<'a> {
                 return Some(info);
             }
         }
-        self.last = Owner::Jit(address);
         (backing.is_some() || jit.covers(address)).then(|| jit.frame_info(pc, is_return, define, self.output))
     }
 }
@@ -114,26 +112,25 @@ impl Code for Resolver<'_> {
         self.look_up(pc, is_return, true)
     }
 
-    fn tables(&mut self) -> Option<(Tables<'_>, &mut Workspace)> {
-        match self.last {
-            Owner::File(id) => {
-                self.frames.finder(id).map(|(finder, workspace)| (Tables::Native(finder), workspace))
-            }
-            Owner::Jit(address) => {
-                Some((Tables::Jit(self.space.jit.unwind_info(address)?), &mut self.frames.workspace))
-            }
+    fn call_before(&mut self, word: u64) -> Option<FrameInfo> {
+        self.look_up(word, true, false).filter(|info| info.reached_by != CallSite::NotACall)
+    }
+
+    fn cfi_row(&mut self, address: u64, info: &FrameInfo, source: CfiSource) -> Option<Row<'_>> {
+        match source {
+            CfiSource::Jit => self.frames.jit_row(self.space.jit.unwind_info(address)?, info.address),
+            _ => self.frames.native_row(self.space.file_at(address)?.0, info.address, source),
         }
     }
 
-    fn returns_to_root(&mut self, word: u64) -> Option<bool> {
-        let info = self.look_up(word, true, false).filter(|info| info.reached_by != CallSite::NotACall)?;
-        Some(info.rule == UnwindRule::Root)
+    fn is_stub(&self, address: u64) -> bool {
+        self.space.file_at(address).is_some_and(|(file, offset)| {
+            self.frames.finder(file).is_some_and(|finder| finder.is_stub(offset))
+        })
     }
 
-    fn returns_to_runtime(&mut self, word: u64) -> bool {
-        let file = self.space.mappings.get(word).and_then(|(_, backing)| backing.file.as_deref());
-        file.and_then(MappedFile::runtime).is_some()
-            && self.look_up(word, true, false).is_some_and(|info| info.reached_by == CallSite::Indirect)
+    fn is_in_runtime(&self, address: u64) -> bool {
+        self.space.file_at(address).is_some_and(|(file, _)| file.runtime().is_some())
     }
 
     fn unknown_frame(&mut self) -> FrameId {

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use crate::arch::CallSite;
 use crate::event::{Event, FrameId, ImageId, ImageInfo, Place};
 use crate::record::MappedFile;
-use crate::unwind::{FrameInfo, RuleFinder, UnwindRule, Workspace};
+use crate::unwind::{CfiContext, CfiSource, FrameInfo, RuleFinder, UnwindRule};
+use forkprof_binary::image::{CallFrameInfo, Row};
 
 /// The events so far, and the numbering of what they define.
 #[derive(Default)]
@@ -66,7 +67,7 @@ pub(super) struct Frames {
     others: FxHashMap<Option<u64>, FrameId>,
     /// By the size of the window, where that was the cause.
     truncated: FxHashMap<Option<u32>, FrameId>,
-    pub workspace: Workspace,
+    cfi_context: Box<CfiContext>,
 }
 
 /// A file in which a sample has fallen.
@@ -105,7 +106,7 @@ impl Frames {
                         address.wrapping_add(is_return.into()),
                         is_return,
                         UNDEFINED,
-                        &mut self.workspace,
+                        &mut self.cfi_context,
                     ),
                     _ => FrameInfo {
                         frame: UNDEFINED,
@@ -127,8 +128,17 @@ impl Frames {
         module(&mut self.modules, file, &self.symbol_dirs, output).image
     }
 
-    pub fn finder(&mut self, file_id: u64) -> Option<(&RuleFinder, &mut Workspace)> {
-        Some((self.modules.get(&file_id)?.finder.as_ref()?, &mut self.workspace))
+    /// `None` until a sample has fallen in the file.
+    pub fn finder(&self, file: &MappedFile) -> Option<&RuleFinder> {
+        self.modules.get(&file.id)?.finder.as_ref()
+    }
+
+    pub fn native_row(&mut self, file: &MappedFile, address: u64, source: CfiSource) -> Option<Row<'_>> {
+        self.modules.get(&file.id)?.finder.as_ref()?.row_at(address, source, &mut self.cfi_context)
+    }
+
+    pub fn jit_row<'a>(&mut self, cfi: &'a CallFrameInfo, address: u64) -> Option<Row<'a>> {
+        cfi.row_at(address, &mut self.cfi_context)
     }
 
     pub fn kernel(&mut self, address: u64, output: &mut Output) -> FrameId {

@@ -5,16 +5,14 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::UnwindContext;
 use object::{LittleEndian as LE, elf};
 
-use super::dwarf;
 use super::rule::{CfiSource, FrameInfo, UnwindRule};
-use super::tables::{RuleCaches, Table};
-use crate::arch::{self, CallSite, Doubt, FrameShape};
+use super::{CfiContext, cfi};
+use crate::arch::{self, Base, CallSite, Doubt, FrameShape};
 use crate::event::FrameId;
 use forkprof_binary::debug_files::local_debug_file;
-use forkprof_binary::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image};
+use forkprof_binary::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image, Row};
 
 /// How much code is read on each side of an address.
 const NEAR: u64 = 16;
@@ -25,53 +23,43 @@ const CRT_FUNCTION_SIZE: u64 = 64;
 /// The code at a program's entry point is shorter than this.
 const ENTRY_CODE_SIZE: u64 = 96;
 
-/// What all images share.
-#[derive(Default)]
-pub(crate) struct Workspace {
-    pub(super) caches: RuleCaches,
-    pub(super) context: Box<UnwindContext<usize>>,
-}
-
+/// Finds the rules for one image. Its addresses are as the file states them.
 pub(crate) struct RuleFinder {
     image: Arc<Image>,
     symbol_dirs: Arc<[PathBuf]>,
-    eh_frame: OnceCell<Table>,
-    debug_frame: OnceCell<Option<(CallFrameInfo, Table)>>,
+    debug_frame: OnceCell<Option<CallFrameInfo>>,
     /// Sorted; read only for code that has no unwind tables.
     functions: OnceCell<Vec<Range<u64>>>,
 }
 
 impl RuleFinder {
     pub fn new(image: Arc<Image>, symbol_dirs: Arc<[PathBuf]>) -> Self {
-        Self {
-            image,
-            symbol_dirs,
-            eh_frame: OnceCell::new(),
-            debug_frame: OnceCell::new(),
-            functions: OnceCell::new(),
-        }
+        Self { image, symbol_dirs, debug_frame: OnceCell::new(), functions: OnceCell::new() }
     }
 
-    pub(super) fn table(&self, source: CfiSource) -> Option<(&CallFrameInfo, &Table)> {
+    pub fn row_at(&self, address: u64, source: CfiSource, context: &mut CfiContext) -> Option<Row<'_>> {
+        self.cfi(source)?.row_at(address, context)
+    }
+
+    fn cfi(&self, source: CfiSource) -> Option<&CallFrameInfo> {
         if source == CfiSource::EhFrame {
-            return Some((self.image.cfi(), self.eh_frame.get_or_init(|| Table::new(self.image.cfi()))));
+            return Some(self.image.cfi());
         }
         let load = || {
             let in_debug_file =
                 || local_debug_file(&self.image, &self.symbol_dirs)?.section_data(".debug_frame");
-            let info = CallFrameInfo::indexed(
-                self.image.section_data(".debug_frame").or_else(in_debug_file)?,
-                0,
-                true,
+            let data = self.image.section_data(".debug_frame").or_else(in_debug_file)?;
+            log::debug!(
+                "{}: unwinding with .debug_frame where .eh_frame has no entry",
+                self.image.path().display()
             );
-            let table = Table::new(&info);
-            Some((info, table))
+            Some(CallFrameInfo::indexed(data, 0, true))
         };
-        self.debug_frame.get_or_init(load).as_ref().map(|(info, table)| (info, table))
+        self.debug_frame.get_or_init(load).as_ref()
     }
 
     /// Finds the rule for the instruction at `pc`, or for the call that returns there.
-    pub fn find(&self, pc: u64, is_return: bool, frame: FrameId, workspace: &mut Workspace) -> FrameInfo {
+    pub fn find(&self, pc: u64, is_return: bool, frame: FrameId, context: &mut CfiContext) -> FrameInfo {
         let address = pc.wrapping_sub(is_return.into());
         let mut info = FrameInfo {
             frame,
@@ -104,16 +92,22 @@ impl RuleFinder {
                 return go_frame_info(go, is_return, info);
             }
         }
+        if !is_return && arch::follows_clone(&before, &after) {
+            return FrameInfo { rule: UnwindRule::Clone, ..info };
+        }
         for source in [CfiSource::EhFrame, CfiSource::DebugFrame] {
-            let Some((cfi, table)) = self.table(source) else { continue };
-            let Some(row) = cfi.row_at(address, &mut workspace.context) else { continue };
-            info.keeps_frame_pointer = dwarf::keeps_frame_pointer(&row);
+            let Some(row) = self.row_at(address, source, context) else { continue };
+            // On AArch64, the CFI counts from the stack pointer whether or not a frame pointer is set.
+            let sets_frame_pointer =
+                || arch::LINK.is_some() && self.sets_frame_pointer(elf, row.function_start, pc);
+            info.keeps_frame_pointer =
+                cfi::saves_record(&row) && (cfi::counts_from_frame_pointer(&row) || sets_frame_pointer());
             info.rule = if row.is_signal_frame {
                 UnwindRule::Signal
-            } else if dwarf::is_root(&row) || self.is_entry_code(elf, address) {
+            } else if cfi::is_root(&row) || self.is_entry_code(elf, address) {
                 UnwindRule::Root
-            } else if table.agrees_with(&row, address, is_return, &mut workspace.caches) {
-                UnwindRule::Cfi(source)
+            } else if let Some(frame) = cfi::fixed_frame(&row) {
+                UnwindRule::Cfi(frame, source)
             } else {
                 UnwindRule::CfiAllRegisters(source)
             };
@@ -121,15 +115,18 @@ impl RuleFinder {
         }
         info.rule = self.rule_without_cfi(elf, pc, is_return, (&before, &after));
         info.keeps_frame_pointer = match info.rule {
-            UnwindRule::Inferred { frame, .. } => frame.has_record() && self.follows_frame_pointers(elf, pc),
+            UnwindRule::Inferred { frame, .. } => {
+                frame.has_record() && (frame.base == Base::Fp || self.follows_frame_pointers(elf, pc))
+            }
             rule => matches!(rule, UnwindRule::FramePointer | UnwindRule::MaybeFramePointer(_)),
         };
         info
     }
 
-    /// Whether a call to `address` may continue anywhere.
-    pub(super) fn is_stub(&self, address: u64) -> bool {
-        self.image.elf().and_then(|elf| elf.code_section_at(address)).is_some_and(|section| section.is_plt())
+    /// Whether the code at this offset in the file is a PLT stub.
+    pub fn is_stub(&self, offset: u64) -> bool {
+        let section = self.image.elf().and_then(|elf| elf.code_section_at(elf.address_of(offset)?));
+        section.is_some_and(|section| section.is_plt())
     }
 
     fn rule_without_cfi(
@@ -201,6 +198,10 @@ impl RuleFinder {
     /// Whether the function sets a frame pointer before `pc`. With no symbols, only the code before it can tell.
     fn follows_frame_pointers(&self, elf: &Elf, pc: u64) -> bool {
         let start = self.function_start(pc.wrapping_sub(1)).unwrap_or_else(|| self.gap_start(pc));
+        self.sets_frame_pointer(elf, start, pc)
+    }
+
+    fn sets_frame_pointer(&self, elf: &Elf, start: u64, pc: u64) -> bool {
         arch::sets_frame_pointer(&self.code_between(elf, start, pc.min(start.saturating_add(FAR))))
     }
 
@@ -270,18 +271,18 @@ impl RuleFinder {
 }
 
 fn go_frame_info(GoFrame { sp_delta, role }: GoFrame, is_return: bool, info: FrameInfo) -> FrameInfo {
-    let frame = arch::go_frame(sp_delta);
+    // Before its first call, a function that switches stacks may not have done so yet. A link register cannot
+    // tell, since it holds a return address after a call too.
+    let may_be_unswitched = !is_return && sp_delta == 0 && arch::LINK.is_none();
     let rule = match role {
         GoRole::Root => UnwindRule::Root,
-        // Before its first call, it may not have switched yet.
-        GoRole::LeavesGoroutine | GoRole::SwitchesStack if !is_return && sp_delta == 0 => {
-            UnwindRule::Inferred { frame, entry: None }
-        }
-        GoRole::LeavesGoroutine => UnwindRule::Root,
-        GoRole::SwitchesStack => UnwindRule::OtherStack,
         GoRole::Ordinary | GoRole::Placeholder | GoRole::Injected => {
-            UnwindRule::Fixed { frame, resumes: role == GoRole::Injected }
+            UnwindRule::Go { frame_size: sp_delta, is_injected: role == GoRole::Injected }
         }
+        _ if may_be_unswitched => UnwindRule::Inferred { frame: arch::AT_ENTRY, entry: None },
+        GoRole::LeavesGoroutine => UnwindRule::Root,
+        GoRole::EntersSystemStack => UnwindRule::OtherStack { may_be_root: !arch::CHAIN_CROSSES_STACKS },
+        GoRole::SwitchesStack => UnwindRule::OtherStack { may_be_root: false },
     };
     let is_planted = matches!(role, GoRole::Root | GoRole::Placeholder);
     let reached_by = if is_planted { CallSite::Indirect } else { info.reached_by };

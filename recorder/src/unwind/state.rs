@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::arch::{self, FixedFrame, Pointers};
+use crate::arch::{self, Pointers};
 use crate::cursor::words;
 
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Registers {
             pc: value(arch::PC),
             sp: value(arch::SP),
             fp: value(arch::FP),
-            link: arch::LINK.map_or(0, value),
+            link: arch::LINK.and_then(|link| self.get(link)),
         }
     }
 
@@ -64,7 +64,7 @@ impl Registers {
         self.set(arch::SP, Some(caller.sp));
         self.set(arch::FP, Some(caller.fp));
         if let Some(link) = arch::LINK {
-            self.set(link, Some(caller.link));
+            self.set(link, caller.link);
         }
     }
 }
@@ -104,27 +104,5 @@ impl<'a> Stack<'a> {
 
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         self.bytes.get(usize::try_from(address.checked_sub(self.address)?).ok()?..)
-    }
-
-    pub fn step_by_size(&self, frame: FixedFrame, from: Pointers) -> Option<Pointers> {
-        let saved = |offset: Option<u32>, live: u64| match offset {
-            Some(offset) => self.read(from.sp.checked_add(offset.into())?),
-            None => Some(live),
-        };
-        let pc = saved(frame.return_address, from.link)?;
-        let sp = from.sp.checked_add(frame.size.into())?;
-        // A frame pointer just below the return address points at the saved one.
-        let record = frame.return_address.and_then(|offset| offset.checked_sub(8));
-        let record = record.filter(|&offset| from.fp.wrapping_sub(from.sp) == u64::from(offset));
-        Some(Pointers { pc, sp, fp: saved(frame.frame_pointer.or(record), from.fp)?, link: pc })
-    }
-
-    /// Both architectures keep the caller's frame pointer, and then the return address, at the frame pointer.
-    pub fn step_by_frame_pointer(&self, from: Pointers) -> Option<Pointers> {
-        if from.fp < from.sp || !from.fp.is_multiple_of(8) {
-            return None;
-        }
-        let pc = self.read(from.fp.checked_add(8)?)?;
-        Some(Pointers { pc, sp: from.fp.checked_add(16)?, fp: self.read(from.fp)?, link: pc })
     }
 }

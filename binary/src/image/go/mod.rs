@@ -53,6 +53,8 @@ pub enum GoRole {
     Root,
     /// It sets the stack pointer in a way that `sp_delta` does not describe.
     SwitchesStack,
+    /// It is `systemstack`, which runs a part of the runtime on the thread's own stack.
+    EntersSystemStack,
     /// It switches for good: the goroutine may move, or run on another thread.
     LeavesGoroutine,
     /// A signal handler faked the call, so the return address is the interrupted instruction.
@@ -100,6 +102,7 @@ impl GoTable {
         let role = match self.name(function.field(NAME)?)?.strip_prefix(b"runtime.").unwrap_or_default() {
             b"asyncPreempt" | b"sigpanic" | b"sigpanic0" | b"debugCallV2" => GoRole::Injected,
             b"mcall" | b"morestack" => GoRole::LeavesGoroutine,
+            b"systemstack" => GoRole::EntersSystemStack,
             b"systemstack_switch" => GoRole::Placeholder,
             // It builds a frame of its own size on the stack that it switches to.
             b"cgocallback" => GoRole::Ordinary,

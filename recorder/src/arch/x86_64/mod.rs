@@ -2,22 +2,20 @@
 
 mod flow;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{FrameAddress, Unwinder as _};
-
-use super::{CallSite, Doubt, FixedFrame, Pointers};
+use super::{Base, CallSite, Doubt, FixedFrame, Pointers};
 pub use flow::{read_epilogue, read_prologue, straight_start};
-use forkprof_binary::image::SharedBytes;
 
 pub const REGISTER_COUNT: usize = 17;
 pub const FP: u16 = 6;
 pub const SP: u16 = 7;
 pub const PC: u16 = 16;
 pub const LINK: Option<u16> = None;
-/// The column of call frame information that holds the return address.
-pub const RETURN_ADDRESS: u16 = 16;
 pub const SYSCALL_RESULT: u16 = 0;
 pub const ADDRESS_MASK: u64 = u64::MAX;
+/// A call pushes the return address first, so the caller's stack pointer is just above a frame record.
+pub const RECORD_ENDS_FRAME: bool = true;
+/// The kernel follows frame pointers wherever they lead.
+pub const CHAIN_CROSSES_STACKS: bool = true;
 
 /// The general registers and the instruction pointer, as perf numbers them.
 pub const PERF_REGISTER_MASK: u64 = 0xff_01ff;
@@ -49,13 +47,18 @@ pub fn starts_thread(before: &[u8]) -> bool {
         .is_some_and(|at| memchr::memmem::find(&before[at..], &[0x31, 0xed]).is_some())
 }
 
+/// glibc ends the CFI of `clone` before its system call here, so no entry needs to be overruled.
+pub fn follows_clone(_before: &[u8], _after: &[u8]) -> bool {
+    false
+}
+
 /// A function that has not yet touched the stack.
 pub const AT_ENTRY: FixedFrame = frame_of(0, None);
 /// CPython's trampoline takes one word of stack, with or without frame pointers.
 pub const PYTHON_TRAMPOLINE: Option<FixedFrame> = Some(frame_of(8, None));
 
 const fn frame_of(used: u32, frame_pointer: Option<u32>) -> FixedFrame {
-    FixedFrame { size: used.saturating_add(8), return_address: Some(used), frame_pointer }
+    FixedFrame { base: Base::Sp, size: used.saturating_add(8), return_address: Some(used), frame_pointer }
 }
 
 /// The frames that code may have in place of one with a frame pointer. `top` is the word at its stack pointer.
@@ -69,8 +72,19 @@ pub fn doubted_frames(doubt: Doubt, is_leaf: bool, at: Pointers, top: u64) -> [O
     }
 }
 
-pub fn go_frame(sp_delta: u32) -> FixedFrame {
-    frame_of(sp_delta, sp_delta.checked_sub(8))
+/// Go keeps its frame record at the top of the frame.
+pub fn go_record_offset(frame_size: u32) -> i64 {
+    i64::from(frame_size) - 8
+}
+
+/// Steps from a Go function. A call that a signal handler has faked looks like any other.
+pub fn go_step(
+    frame_size: u32,
+    _is_injected: bool,
+    from: Pointers,
+    read: impl Fn(u64) -> Option<u64>,
+) -> Option<Pointers> {
+    frame_of(frame_size, frame_size.checked_sub(8)).step(from, read)
 }
 
 /// The frame within a PLT, given the code before the instruction pointer: lazy binding pushes twice.
@@ -112,21 +126,6 @@ pub fn call_site(before: &[u8]) -> CallSite {
         mode >> 3 & 7 == 2 && operand.len() == usize::from(has_index) + displacement
     };
     if (2..=7).any(is_indirect_call_of_length) { CallSite::Indirect } else { CallSite::NotACall }
-}
-
-pub type Unwinder = UnwinderX86_64<SharedBytes>;
-pub type RuleCache = CacheX86_64;
-
-pub fn step(
-    unwinder: &Unwinder,
-    cache: &mut RuleCache,
-    address: FrameAddress,
-    from: Pointers,
-    read: &mut impl FnMut(u64) -> Result<u64, ()>,
-) -> Option<Pointers> {
-    let mut registers = UnwindRegsX86_64::new(address.address(), from.sp, from.fp);
-    let pc = unwinder.unwind_frame(address, &mut registers, cache, read).ok()??;
-    Some(Pointers { pc, sp: registers.sp(), fp: registers.bp(), link: 0 })
 }
 
 #[cfg(test)]

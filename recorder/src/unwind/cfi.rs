@@ -1,7 +1,7 @@
-//! Applies a row of call frame information to every register.
+//! Applies a row of call frame information (CFI).
 //!
-//! framehop follows only the stack and frame pointers. That leaves out frames that hang on another
-//! register, such as those of `vfork` and of the dynamic linker's resolver.
+//! Nearly every row comes down to a [`FixedFrame`], which is quick to apply. The others need an expression or
+//! another register, as in `vfork` and the dynamic linker's resolver, and are evaluated at each step.
 
 use gimli::{
     CfaRule, EndianSlice, EvaluationResult, Expression, LittleEndian, Location, Register, RegisterRule,
@@ -9,38 +9,59 @@ use gimli::{
 };
 
 use super::state::{Registers, Stack};
-use crate::arch;
+use crate::arch::{self, Base, FixedFrame};
 use forkprof_binary::image::Row;
 
 const MAX_EXPRESSION_STEPS: u32 = 200;
 
 /// Whether the row says that the function has no caller.
 pub(super) fn is_root(row: &Row<'_>) -> bool {
-    match row.rules.register(Register(arch::RETURN_ADDRESS)) {
+    match row.rules.register(row.return_address) {
         Some(RegisterRule::Undefined) => true,
         None => arch::LINK.is_none(),
         Some(_) => false,
     }
 }
 
+/// The row as offsets, if they say all that it does about the stack pointer, frame pointer and return address.
+pub(super) fn fixed_frame(row: &Row<'_>) -> Option<FixedFrame> {
+    let &CfaRule::RegisterAndOffset { register, offset: size } = row.rules.cfa() else { return None };
+    let base = match register.0 {
+        arch::SP => Base::Sp,
+        arch::FP => Base::Fp,
+        _ => return None,
+    };
+    let slot = |register| match row.rules.register(register) {
+        None | Some(RegisterRule::SameValue) => Some(None),
+        Some(RegisterRule::Offset(offset)) => match size.checked_add(offset)? {
+            // An epilogue has already restored what lies below the stack pointer.
+            ..0 if base == Base::Sp => Some(None),
+            offset => u32::try_from(offset).ok().map(Some),
+        },
+        Some(_) => None,
+    };
+    let (return_address, frame_pointer) = (slot(row.return_address)?, slot(Register(arch::FP))?);
+    let has_return_address = return_address.is_some() || arch::LINK == Some(row.return_address.0);
+    let frame = FixedFrame { base, size: u32::try_from(size).ok()?, return_address, frame_pointer };
+    (has_return_address && row.rules.register(Register(arch::SP)).is_none()).then_some(frame)
+}
+
 /// Whether the caller's frame pointer and the return address lie side by side, as in a frame record.
-pub(super) fn keeps_frame_pointer(row: &Row<'_>) -> bool {
-    let saved = |register| match row.rules.register(Register(register)) {
+pub(super) fn saves_record(row: &Row<'_>) -> bool {
+    let saved = |register| match row.rules.register(register) {
         Some(RegisterRule::Offset(offset)) => Some(offset),
         _ => None,
     };
-    let hangs_on_fp =
-        matches!(row.rules.cfa(), CfaRule::RegisterAndOffset { register, .. } if register.0 == arch::FP);
-    // With a link register, compilers describe a frame from the stack pointer even where they keep a record.
-    (hangs_on_fp || arch::LINK.is_some())
-        && saved(arch::FP).is_some_and(|fp| saved(arch::RETURN_ADDRESS) == fp.checked_add(8))
+    saved(Register(arch::FP)).is_some_and(|fp| saved(row.return_address) == fp.checked_add(8))
 }
 
-pub(super) fn step(
-    row: &Row<'_>,
-    registers: &Registers,
-    read: &impl Fn(u64) -> Option<u64>,
-) -> Option<Registers> {
+pub(super) fn counts_from_frame_pointer(row: &Row<'_>) -> bool {
+    matches!(row.rules.cfa(), CfaRule::RegisterAndOffset { register, .. } if register.0 == arch::FP)
+}
+
+/// All of the caller's registers that the row can recover.
+pub(super) fn step(row: &Row<'_>, registers: &Registers, stack: &Stack<'_>) -> Option<Registers> {
+    let read = &|address| stack.read(address);
     let evaluate =
         |expression: &UnwindExpression<usize>, cfa| evaluate(row, expression, cfa, registers, read);
     let cfa = match row.rules.cfa() {
@@ -66,12 +87,11 @@ pub(super) fn step(
         };
         caller.set(register.0, value);
     }
-    caller.set(arch::PC, Some(caller.get(arch::RETURN_ADDRESS)? & arch::ADDRESS_MASK));
+    caller.set(arch::PC, Some(caller.get(row.return_address.0)? & arch::ADDRESS_MASK));
+    if let Some(link) = arch::LINK {
+        caller.set(link, None);
+    }
     Some(caller)
-}
-
-pub(super) fn step_on_stack(row: &Row<'_>, registers: &Registers, stack: &Stack<'_>) -> Option<Registers> {
-    step(row, registers, &|address| stack.read(address))
 }
 
 fn evaluate(
