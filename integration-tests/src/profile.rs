@@ -14,7 +14,7 @@ pub struct Profile {
 }
 
 /// The time that one track spent in one call path.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Stack {
     pub program: String,
     pub thread: String,

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::{Profile, Stack};
 
-/// A function's time may be in a few stacks that the kernel could not copy.
-const RIGHT_SHARE: f64 = 0.9;
+/// The kernel sometimes copies too little of a stack, so this share of a function's time may be truncated.
+const TRUNCATED_SHARE: f64 = 0.1;
 
 impl Stack {
     /// Whether each of `names` is called by the one before it.
@@ -19,29 +19,43 @@ impl Stack {
 }
 
 impl Profile {
-    /// Asserts that the function has at least `least_ms`, nearly all in stacks that are `right`.
+    /// Asserts that the function has at least `least_ms`, and that each of its stacks is `right`. A few may
+    /// instead be marked as truncated; none may be wrong.
     #[track_caller]
     pub fn assert_stacks(&self, name: &str, least_ms: f64, right: impl Fn(&Stack) -> bool) {
-        let (all, good) = (self.ms(&[name]), self.ms_where(|stack| stack.has(&[name]) && right(stack)));
-        let mut shown: Vec<_> = self
-            .stacks
-            .iter()
-            .filter(|stack| all < least_ms || stack.has(&[name]) && !right(stack))
-            .collect();
-        shown.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-        shown.truncate(3);
+        let fail = |problem: String, is_shown: &dyn Fn(&Stack) -> bool| {
+            let mut shown: Vec<_> = self.stacks.iter().filter(|stack| is_shown(stack)).collect();
+            shown.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+            shown.truncate(3);
+            format!("{name} has {problem}, such as {shown:?}\n{}", self.summary)
+        };
+        let is_other = |stack: &Stack| stack.has(&[name]) && !right(stack);
+        let is_wrong = |stack: &Stack| is_other(stack) && !stack.is_truncated();
+        let (all, other) = (self.ms(&[name]), self.ms_where(is_other));
+        assert!(all >= least_ms, "{}", fail(format!("only {all:.1} ms, beside other stacks"), &|_| true));
+        assert!(!self.stacks.iter().any(is_wrong), "{}", fail("wrong stacks".into(), &is_wrong));
         assert!(
-            all >= least_ms && good >= RIGHT_SHARE * all,
-            "{name}: {good:.1} of {all:.1} ms are right, but not {shown:?}\n{}",
-            self.summary
+            other <= TRUNCATED_SHARE * all,
+            "{}",
+            fail(format!("{other:.1} of {all:.1} ms in truncated stacks"), &is_other)
         );
     }
 
-    /// Asserts that the last of `calls` has that much time, under just these callers and in whole stacks.
+    /// Asserts that the last of `calls` has that much time, under just these callers. A truncated stack may
+    /// lack the outer ones, but those that it has must be right.
     #[track_caller]
     pub fn assert_calls(&self, calls: &[&str], least_ms: f64) {
         let name = calls[calls.len() - 1];
         self.assert_stacks(name, least_ms, |stack| stack.has_calls(calls) && !stack.is_truncated());
+        for stack in self.stacks.iter().filter(|stack| stack.is_truncated()) {
+            if let Some(depth) = stack.frames.iter().rposition(|frame| frame == name) {
+                let mut pairs = stack.frames[1..=depth].iter().rev().zip(calls.iter().rev());
+                assert!(
+                    pairs.all(|(found, wanted)| found == wanted),
+                    "{name} has wrong callers in {stack:?}"
+                );
+            }
+        }
     }
 
     /// Every frame of the functions of this name, in all tracks.

@@ -16,14 +16,15 @@ fn go_test_has_right_stacks_through_frameless_leaves_and_cgo() {
         lab.build(&format!("{test} -run none"));
         let profile = lab.record(&format!("-- {test}"));
         profile.assert_calls(&["example.inGo", "example.inlined", "example.leaf"], 60.0);
-        profile
-            .assert_stacks("example.TestGo", 30.0, |stack| is_whole(stack) && stack.has(&["example.leaf"]));
+        profile.assert_stacks("example.TestGo", 30.0, is_whole);
+        assert!(profile.ms(&["example.TestGo", "example.leaf"]) >= 30.0, "{go}: {}", profile.summary);
         profile.assert_stacks("example.callBack", 30.0, |stack| {
             is_whole(stack) && stack.has(&["example.TestCallBack", "example.throughC", "example.callBack"])
         });
         profile.assert_stacks("example.inC", 30.0, |stack| {
-            is_whole(stack) && stack.has(&["example.TestC", "example.inC", "runtime.asmcgocall"])
+            is_whole(stack) && stack.has(&["example.TestC", "example.inC"])
         });
+        assert!(profile.ms(&["example.inC", "runtime.asmcgocall"]) >= 30.0, "{go}: {}", profile.summary);
         for frame in profile.frames_of("example.inlined") {
             assert!(frame.is_inlined && frame.file.ends_with("/example.go"), "{go}: {frame:?}");
             assert_eq!(frame.line, Some(25), "{go}");

@@ -47,8 +47,10 @@ fn node_with_a_worker_and_a_child() {
         let profile = record(&lab(), &format!("{node} family.js"));
         for caller in ["inMain", "inWorker", "inChild"] {
             profile.assert_stacks(caller, 30.0, |stack| {
-                stack.has_calls(&[caller, "leaf"]) && !stack.is_truncated()
+                // Before its first call, `leaf` is compiled under its caller.
+                (stack.has_calls(&[caller, "leaf"]) || !stack.has(&["leaf"])) && !stack.is_truncated()
             });
+            assert!(profile.ms(&[caller, "leaf"]) >= 30.0, "{node}: {}", profile.summary);
         }
         assert_script(&profile, "leaf", "JavaScript", "/family.js");
         assert!(profile.frames_of("leaf").iter().all(|frame| frame.line == Some(5)));
@@ -90,8 +92,12 @@ fn python_with_a_pool_a_thread_and_a_child() {
         }
         for calls in [&["start_pool", "in_pool", "leaf"][..], &["in_thread", "leaf"], &["in_child", "leaf"]] {
             let caller = calls[calls.len() - 2];
-            profile
-                .assert_stacks(caller, 30.0, |stack| own_functions(stack) == calls && !stack.is_truncated());
+            profile.assert_stacks(caller, 30.0, |stack| {
+                // A sample may fall in the caller itself.
+                let own = own_functions(stack);
+                (own == calls || own == calls[..calls.len() - 1]) && !stack.is_truncated()
+            });
+            assert!(profile.ms(&[caller, "leaf"]) >= 30.0, "{python}: {}", profile.summary);
         }
         assert_script(&profile, "leaf", "Python", "/family.py");
         if version >= 13 {
