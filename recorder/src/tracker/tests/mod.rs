@@ -192,15 +192,15 @@ fn a_reused_pid_ends_a_process_whose_exit_was_lost() {
 
 #[test]
 fn a_python_function_is_one_frame_in_all_processes_and_is_never_renamed() {
-    let announce = |name: &str| {
+    let describe = |name: &str| {
         let code =
             JitCode { size: 16, name: name.into(), lines: vec![], unwind: None, frameless_prologue: None };
         let entry = Box::new(JitEntry::Code { start: PAGE, code: Arc::new(code) });
         Body::JitEntry { task: task(10, 10), entry }
     };
     let mut script = Script::new();
-    script.map(10, 1..2, None).then(announce("py::a")).fork(11, 11, 10).tick(10, 10, 1).tick(11, 11, 1);
-    script.then(announce("other")).tick(10, 10, 1);
+    script.map(10, 1..2, None).then(describe("py::a")).fork(11, 11, 10).tick(10, 10, 1).tick(11, 11, 1);
+    script.then(describe("other")).tick(10, 10, 1);
     let naming = |event: Event| match event {
         Event::JitName { frame, name, .. } => Some((frame, name)),
         _ => None,
@@ -218,7 +218,7 @@ fn a_tick_just_before_the_commands_exec_is_no_process() {
 }
 
 #[test]
-fn a_process_that_shows_up_unannounced_is_asked_about() {
+fn a_process_whose_fork_was_not_seen_is_asked_about() {
     let mut script = Script::new();
     script.tick(OWN, OWN, 1).tick(99, 99, 1);
     assert_eq!(script.tracker.take_unknown_processes(), [Pid(99)]);
