@@ -26,6 +26,15 @@ fn the_start_of_tasks_that_are_born_seldom_gets_its_time() {
 }
 
 #[test]
+fn a_storm_that_began_before_the_sampling_gets_its_bursts() {
+    let lab = Lab::new();
+    lab.cc("tasks", "");
+    let profile = lab.record("--delay 200 ./tasks fork 2000 0.3");
+    let tasks = profile.markers_of("Process").into_iter().filter(|marker| marker.start_ms > 210.0).count();
+    profile.assert_ms(&["run", "job"], 0.31 * tasks as f64, 0.3);
+}
+
+#[test]
 fn work_in_step_with_a_round_period_gets_its_share() {
     let lab = Lab::new();
     lab.cc("metronome", "");

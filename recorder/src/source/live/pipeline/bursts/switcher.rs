@@ -73,9 +73,7 @@ impl Switcher {
             };
             match request {
                 Ok(Wanted::Aimed { until }) => self.aim(until),
-                Ok(Wanted::Storm { .. }) if self.state == BurstState::Off && self.has_storm() => {
-                    self.begin_storm()
-                }
+                Ok(Wanted::Storm { .. }) if self.state == BurstState::Off => self.advance(),
                 Ok(Wanted::Storm { .. }) => {}
                 Err(RecvTimeoutError::Timeout) => self.advance(),
                 Err(RecvTimeoutError::Disconnected) => {
@@ -125,7 +123,10 @@ impl Switcher {
             }
             (BurstState::Off, false) => {
                 self.perf_events.set_enabled(EventKind::Burst, false);
-                self.next_change = None;
+                // A storm goes on while sampling is paused, and nothing will tell of it again.
+                let now = time::now();
+                let is_paused = now < self.storm_until.load(Ordering::Relaxed);
+                self.next_change = is_paused.then_some(now + RECHECK * self.interval_ns);
             }
             (_, false) => {
                 self.switch(BurstState::Off);
