@@ -58,6 +58,8 @@ pub(super) struct Clock {
     /// Whether samples have been lost since missed ones were last reported, and in the thread's youth.
     lost_lately: bool,
     lost_in_youth: bool,
+    /// Time that would have gone to a pool, had its samples not been dropped. It is yet to be reported.
+    lost_to_pools_ns: u64,
 }
 
 impl Clock {
@@ -82,6 +84,16 @@ impl Clock {
 
     /// Adds the time up to `until`, and tells how much of it came before any tick can, with no burst aimed at it.
     pub fn charge(&mut self, until: u64, timing: Timing) -> u64 {
+        self.advance(until, false, timing)
+    }
+
+    /// The same, for time in which samples were being dropped.
+    pub fn charge_lost(&mut self, until: u64, timing: Timing) -> u64 {
+        self.note_loss(timing);
+        self.advance(until, true, timing)
+    }
+
+    fn advance(&mut self, until: u64, is_lost: bool, timing: Timing) -> u64 {
         let Some((cpu, since)) = &mut self.running else { return 0 };
         let (cpu, mut ns) = (*cpu, until.saturating_sub(*since));
         *since += ns;
@@ -91,13 +103,13 @@ impl Clock {
             _ => ns.min(timing.tick_period_ns.saturating_sub(self.age_ns)),
         };
         while ns > 0 {
-            ns -= self.add_within_stage(cpu, ns, timing);
+            ns -= self.add_within_stage(cpu, ns, is_lost, timing);
         }
         unseen_ns
     }
 
     /// Adds as much of `ns` as the present stage has room for, and tells how much that was.
-    fn add_within_stage(&mut self, cpu: Cpu, mut ns: u64, timing: Timing) -> u64 {
+    fn add_within_stage(&mut self, cpu: Cpu, mut ns: u64, is_lost: bool, timing: Timing) -> u64 {
         let sampler = self.sampler(timing);
         if let Some((_, end_ns)) = self.stage(timing) {
             let speed = if timing.bursts.is_on() { timing.speed_in_burst } else { 1.0 };
@@ -108,6 +120,7 @@ impl Clock {
         match sampler {
             Sampler::Ticks => self.ticks.run(cpu, ns),
             Sampler::AimedBurst => self.aimed_bursts.run(cpu, ns),
+            Sampler::Pool(_) if is_lost => self.lost_to_pools_ns += ns,
             Sampler::Pool(stage) => {
                 self.stages.resize(self.stages.len().max(stage + 1), Stage::default());
                 let stage = &mut self.stages[stage];
@@ -195,6 +208,7 @@ impl Clock {
     }
 
     fn explain_missed(&mut self, ns: u64, timing: Timing) -> Option<(u64, Reason)> {
+        let ns = ns + std::mem::take(&mut self.lost_to_pools_ns);
         if ns == 0 {
             return None;
         }
@@ -266,6 +280,15 @@ mod tests {
         let times: Vec<_> =
             stages.iter().map(|stage| [stage.cpu_ns, stage.in_burst_ns, stage.due_ns]).collect();
         assert_eq!(times, [[313, 313, 300], [937 + 251, 937, 900], [1000, 0, 0], [2000, 0, 0]]);
+    }
+
+    #[test]
+    fn time_whose_samples_are_dropped_in_a_storm_is_lost_and_joins_no_pool() {
+        let (mut clock, storm) = (newborn(), Timing { bursts: BurstState::BetweenRandom, ..USER });
+        clock.charge(100, storm);
+        clock.charge_lost(400, storm);
+        assert_eq!(clock.take_last_missed(storm), Some((300, Reason::Lost)));
+        assert_eq!(clock.into_stages(), [Stage { cpu_ns: 100, ..Stage::default() }]);
     }
 
     #[test]

@@ -208,7 +208,9 @@ impl CpuTime {
 
     /// Takes a reading from `/proc`: the thread's CPU time since the last.
     pub fn polled(&mut self, time: u64, tid: Tid, cpu_ns: u64, output: &mut Output) {
-        if let Some(clock) = self.clocks.get_mut(&tid).filter(|_| self.is_polling) {
+        // The first reading after an exec also holds time of the earlier program.
+        let polling_since = self.sampling_since.filter(|_| self.is_polling);
+        if let Some(clock) = self.clocks.get_mut(&tid).filter(|clock| Some(clock.start) <= polling_since) {
             clock.replace_estimate(cpu_ns);
             self.report_missed(time, tid, false, output);
         }
@@ -272,10 +274,8 @@ impl CpuTime {
     fn charge(&mut self, time: u64, cpu: Cpu) {
         let CpuState { occupant, drops_samples, .. } = *self.cpu(cpu);
         if let Some(clock) = occupant.and_then(|tid| self.clocks.get_mut(&tid)) {
-            if drops_samples {
-                clock.note_loss(self.timing);
-            }
-            self.unseen_ns = self.unseen_ns.saturating_add(clock.charge(time, self.timing));
+            let charge = if drops_samples { Clock::charge_lost } else { Clock::charge };
+            self.unseen_ns = self.unseen_ns.saturating_add(charge(clock, time, self.timing));
         }
     }
 

@@ -35,7 +35,7 @@ use super::priority::raise_priority;
 use crate::error::Error;
 use crate::event::{Event, Setup};
 use crate::ids::Pid;
-use crate::kernel::{Plan, Rings, TreeEvents, machine, procfs};
+use crate::kernel::{Plan, Rings, TreeEvents, machine, procfs, time};
 use crate::record::Body;
 use crate::tracker::{Tracker, TrackerOptions};
 use drain::Drain;
@@ -185,6 +185,8 @@ impl Pipeline {
             is_sound &= worker.join().is_ok();
         }
         if let Some((watermarks, tracker)) = self.tracker.take() {
+            // The tracker may be far behind, and must not count the time that it needs to catch up.
+            let _ = watermarks.send(time::now());
             drop(watermarks);
             is_sound &= tracker.join().is_ok();
         }

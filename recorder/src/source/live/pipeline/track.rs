@@ -27,7 +27,7 @@ pub(super) struct TrackingThread {
     pub tracker: Tracker,
     pub chunks: Receiver<Vec<Chunk>>,
     pub outbox: Outbox,
-    /// Each says that all rings have been read up to that time. They end once every other thread has.
+    /// Each says that all rings have been read up to that time. The last is the end of the recording.
     pub watermarks: Receiver<u64>,
     pub events: Sender<Vec<Event>>,
     pub feedback: Sender<Feedback>,
@@ -54,8 +54,7 @@ impl TrackingThread {
                 let _ = self.events.send(events);
             }
         }
-        let end = self.apply_up_to(time::now(), &mut orderer);
-        let _ = self.events.send(self.tracker.finish(end));
+        let _ = self.events.send(self.tracker.finish(reached));
     }
 
     /// Gives the time up to which all records were there to apply.
