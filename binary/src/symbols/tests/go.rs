@@ -74,7 +74,8 @@ fn frames_have_their_sizes_and_roles() {
     for (name, role) in [
         ("main.host", GoRole::Ordinary),
         ("runtime.goexit.abi0", GoRole::Root),
-        ("runtime.systemstack.abi0", GoRole::SwitchesStack),
+        ("runtime.systemstack.abi0", GoRole::EntersSystemStack),
+        ("runtime.asmcgocall.abi0", GoRole::SwitchesStack),
         ("runtime.asyncPreempt.abi0", GoRole::Injected),
         ("runtime.sigpanic", GoRole::Injected),
     ] {
