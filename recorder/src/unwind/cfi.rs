@@ -42,8 +42,18 @@ pub(super) fn fixed_frame(row: &Row<'_>) -> Option<FixedFrame> {
     };
     let (return_address, frame_pointer) = (slot(row.return_address)?, slot(Register(arch::FP))?);
     let has_return_address = return_address.is_some() || arch::LINK == Some(row.return_address.0);
-    let frame = FixedFrame { base, size: u32::try_from(size).ok()?, return_address, frame_pointer };
+    let size = u32::try_from(size.checked_add(omitted_size(row))?).ok()?;
+    let frame = FixedFrame { base, size, return_address, frame_pointer };
     (has_return_address && row.rules.register(Register(arch::SP)).is_none()).then_some(frame)
+}
+
+/// How much of the frame lies above the row's frame address. glibc's lazy binding on AArch64 leaves out the
+/// pair of registers that the PLT has pushed, so its return address seems to lie in the caller's frame.
+fn omitted_size(row: &Row<'_>) -> i64 {
+    let counts_from_sp =
+        matches!(row.rules.cfa(), CfaRule::RegisterAndOffset { register, .. } if register.0 == arch::SP);
+    let is_above = row.rules.register(row.return_address) == Some(RegisterRule::Offset(8));
+    if arch::LINK.is_some() && counts_from_sp && is_above { 16 } else { 0 }
 }
 
 /// Whether the caller's frame pointer and the return address lie side by side, as in a frame record.
@@ -72,7 +82,7 @@ pub(super) fn step(row: &Row<'_>, registers: &Registers, stack: &Stack<'_>) -> O
     };
     let sp = registers.pointers().sp;
     let mut caller = *registers;
-    caller.set(arch::SP, Some(cfa));
+    caller.set(arch::SP, cfa.checked_add_signed(omitted_size(row)));
     for (register, rule) in row.rules.registers() {
         // An epilogue has already restored what lies below the stack pointer.
         let saved_at = |address: u64| if address < sp { registers.get(register.0) } else { read(address) };

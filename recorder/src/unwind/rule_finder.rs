@@ -95,8 +95,10 @@ impl RuleFinder {
         if !is_return && arch::follows_clone(&before, &after) {
             return FrameInfo { rule: UnwindRule::Clone, ..info };
         }
+        // Hand-written CFI may begin only after a landing pad, which changes no register.
+        let described = if is_return { address } else { pc.wrapping_add(arch::landing_pad_size(&after)) };
         for source in [CfiSource::EhFrame, CfiSource::DebugFrame] {
-            let Some(row) = self.row_at(address, source, context) else { continue };
+            let Some(row) = self.row_at(described, source, context) else { continue };
             // On AArch64, the CFI counts from the stack pointer whether or not a frame pointer is set.
             let sets_frame_pointer =
                 || arch::LINK.is_some() && self.sets_frame_pointer(elf, row.function_start, pc);

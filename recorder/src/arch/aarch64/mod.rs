@@ -98,6 +98,11 @@ pub fn plt_frame(offset_in_section: u64, has_header: bool, before: &[u8]) -> Fix
     FixedFrame { size: if has_pushed { 16 } else { 0 }, ..AT_ENTRY }
 }
 
+/// The length of the `bti c` that `code` starts with, or of the `nop` that stands in for it.
+pub fn landing_pad_size(code: &[u8]) -> u64 {
+    if matches!(words(code).next(), Some(0xd503_245f | 0xd503_201f)) { 4 } else { 0 }
+}
+
 pub fn is_return(code: &[u8]) -> bool {
     code.first_chunk().is_some_and(|&word| decode(u32::from_le_bytes(word)) == Instruction::Return)
 }

@@ -97,6 +97,11 @@ pub fn plt_frame(offset_in_section: u64, has_header: bool, before: &[u8]) -> Fix
     )
 }
 
+/// The length of the `endbr64` that `code` starts with.
+pub fn landing_pad_size(code: &[u8]) -> u64 {
+    if code.starts_with(&[0xf3, 0x0f, 0x1e, 0xfa]) { 4 } else { 0 }
+}
+
 pub fn is_return(code: &[u8]) -> bool {
     matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
 }
