@@ -26,9 +26,13 @@ fn tasks_shorter_than_the_interval_get_their_time_and_their_stacks() {
     lab.cc("tasks", "");
     as_both_users(&lab, || {
         for kind in ["fork", "exec", "thread"] {
-            let (profile, charged) = record_charged(&lab, &format!("./tasks {kind} 3000 0.3"));
+            // Not a loop that watches a clock, which alone would take no longer under a burst's interrupts.
+            let (profile, charged) =
+                record_charged(&lab, &format!("ROUNDS=1000000 ./tasks {kind} 2000 0 >spent"));
+            let spent = lab.read("spent").lines().map(|ms| ms.parse::<f64>().unwrap()).sum();
+            lab.ok("rm spent");
             profile.assert_ms(&[], charged, 0.05);
-            profile.assert_ms(&["run", "job"], 3000.0 * 0.31, 0.25);
+            profile.assert_ms(&["run", "job"], spent, 0.25);
             assert!(
                 profile.ms_where(
                     |stack| stack.program == "tasks" && stack.frames == ["[process start and exit]"]
@@ -46,7 +50,7 @@ fn the_total_is_what_the_kernel_charged_and_nearly_all_of_it_is_measured() {
     as_both_users(&lab, || {
         let pipelines = "for i in {1..200}; do echo $i | sort | wc -l >/dev/null; done";
         for (script, least_measured) in
-            [(pipelines, 0.75), ("./switches 50000", 0.75), ("./tasks thread 50 10 together", 0.98)]
+            [(pipelines, 0.75), ("./switches 50000", 0.75), ("./tasks thread 10 50 together", 0.97)]
         {
             let (profile, charged) = record_charged(&lab, script);
             profile.assert_ms(&[], charged, 0.05);

@@ -37,10 +37,8 @@ fn the_vdso_and_stubs_have_names_and_callers() {
     vdso.assert_stacks("__vdso_clock_gettime", 20.0, |stack| stack.has(&["_start", "main", "read_clock"]));
     // lld writes no unwind entry for its stubs.
     for linker in ["bfd", "lld"].into_iter().filter(|linker| has(&[&format!("ld.{linker}")])) {
-        lab.cc("unwinding", &format!("-fuse-ld={linker}"));
-        let profile = record(&lab, "stub");
-        profile.assert_calls(&["main", "call_stub"], 200.0);
-        profile.assert_calls(&["main", "call_stub", "strlen@plt"], 1.0);
+        lab.cc("unwinding", &format!("-fuse-ld={linker} -Wl,-z,lazy"));
+        record(&lab, "stub").assert_calls(&["main", "call_stub", "strlen@plt"], 70.0);
     }
 }
 

@@ -111,7 +111,8 @@ fn ticks_that_a_loss_or_throttling_explains_are_labelled_as_lost() {
 #[test]
 fn a_short_task_that_lost_samples_stands_for_no_other() {
     let mut script = Script::new();
-    script.then(Body::Bursts(BurstState::Random)).after(300).then(Body::Lost { cpu: Some(0), records: 2 });
+    script.then(Body::Bursts(BurstState::Random)).after(300).then(Body::Bursts(BurstState::Random));
+    script.then(Body::Lost { cpu: Some(0), records: 2 });
     let is_left_out = |event: &Event| matches!(event, Event::Youth { stages, .. } if stages == &[Stage { cpu_ns: 300, ..Stage::default() }]);
     assert!(script.finish().iter().any(is_left_out));
 }
