@@ -105,11 +105,10 @@ fn short_tasks_get_their_time(Outcome { profile, stdout, machine, .. }: &Outcome
     profile.assert_ms(&[], stdout.split_whitespace().map(ms).sum(), 0.1);
     // A task reads its clock every 0.12 ms, so it runs over by up to that much.
     let ((least, most), found) = (machine.shares_of_true_time(), profile.ms(&["job"]));
-    assert!(
-        (least * 300.0 * 0.5..most * 300.0 * 0.65).contains(&found),
-        "job has {found} ms\n{}",
-        profile.summary
-    );
+    // An emulated CPU can stall for a task's whole life while another has its turn. That time must be labelled.
+    let stalled = if machine.cpus > 1 { profile.ms(&["[not sampled]"]) } else { 0.0 };
+    let is_right = found > 0.0 && found + stalled >= least * 300.0 * 0.5 && found < most * 300.0 * 0.65;
+    assert!(is_right, "job has {found} ms\n{}", profile.summary);
     assert_eq!(profile.markers_of("Process").iter().filter(|marker| marker.program == "tasks").count(), 301);
 }
 
