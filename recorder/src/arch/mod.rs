@@ -68,6 +68,62 @@ impl FixedFrame {
     }
 }
 
+/// What a place on the stack counts from: a register's value, or the word that lies `slot` bytes above that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Anchor {
+    pub register: u16,
+    pub slot: Option<i32>,
+}
+
+/// A place on the stack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Location {
+    pub anchor: Anchor,
+    pub offset: i32,
+}
+
+/// A frame whose function has aligned the stack pointer, and keeps the old one in a register or on the stack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RealignedFrame {
+    /// The caller's stack pointer is just above it.
+    pub return_address: Location,
+    /// `None` while the caller's frame pointer is in its register.
+    pub frame_pointer: Option<Location>,
+}
+
+impl RealignedFrame {
+    /// The caller's registers. `value` gives a register of this frame, and `read` a word on the stack.
+    pub fn step(
+        self,
+        value: impl Fn(u16) -> Option<u64>,
+        read: impl Fn(u64) -> Option<u64>,
+    ) -> Option<Pointers> {
+        let address = |Location { anchor, offset }| {
+            let base = value(anchor.register)?;
+            let base = anchor.slot.map_or(Some(base), |slot| read(base.checked_add_signed(slot.into())?))?;
+            base.checked_add_signed(offset.into())
+        };
+        let top = address(self.return_address)?;
+        let fp = self.frame_pointer.map_or(value(FP), |saved| read(address(saved)?));
+        Some(Pointers { pc: read(top)?, sp: top.checked_add(8)?, fp: fp.unwrap_or(0), link: None })
+    }
+}
+
+/// No instruction is longer.
+pub(crate) const FETCH_SIZE: usize = 16;
+/// The bytes of one instruction and some after it. `None` outside the code.
+pub(crate) type Fetched = Option<[u8; FETCH_SIZE]>;
+
+/// Fetches from `code`, which starts at address 0.
+pub(crate) fn fetch_from(code: &[u8]) -> impl Fn(u64) -> Fetched {
+    |address| {
+        let rest = code.get(usize::try_from(address).ok()?..).filter(|rest| !rest.is_empty())?;
+        let (mut bytes, length) = ([0; FETCH_SIZE], rest.len().min(FETCH_SIZE));
+        bytes[..length].copy_from_slice(&rest[..length]);
+        Some(bytes)
+    }
+}
+
 /// What a function's instructions tell about its frame at one point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FrameShape {
@@ -75,6 +131,7 @@ pub(crate) enum FrameShape {
     /// It sets up a frame pointer after other work, so perhaps only on some paths.
     MayKeepFramePointer,
     Fixed(FixedFrame),
+    Realigned(RealignedFrame),
     Unclear,
 }
 
@@ -93,9 +150,17 @@ pub(crate) enum Doubt {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CallSite {
     NotACall,
+    /// It is no call, but the code at the address is such as the maker of a fiber gives it to return to.
+    Planted,
     Indirect,
     /// The callee's distance from the return address.
     Direct(i32),
+}
+
+impl CallSite {
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Indirect | Self::Direct(_))
+    }
 }
 
 /// The registers that an ordinary unwinding step needs and gives.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::frames::{Frames, Output};
 use super::jit::Jit;
 use super::range_map::RangeMap;
-use crate::arch::{CallSite, Doubt};
+use crate::arch::Doubt;
 use crate::event::{FrameId, Module};
 use crate::record::{MappedFile, Mapping};
 use crate::unwind::{CfiSource, Code, FrameInfo, UnwindRule};
@@ -113,7 +113,13 @@ impl Code for Resolver<'_> {
     }
 
     fn call_before(&mut self, word: u64) -> Option<FrameInfo> {
-        self.look_up(word, true, false).filter(|info| info.reached_by != CallSite::NotACall)
+        self.look_up(word, true, false).filter(|info| info.reached_by.is_call())
+    }
+
+    fn rule_from_code(&mut self, pc: u64, is_return: bool, info: &FrameInfo) -> UnwindRule {
+        let file = self.space.file_at(pc.wrapping_sub(is_return.into()));
+        let rule = file.and_then(|(file, _)| self.frames.rule_from_code(file, info, is_return));
+        rule.unwrap_or(UnwindRule::Unknown)
     }
 
     fn cfi_row(&mut self, address: u64, info: &FrameInfo, source: CfiSource) -> Option<Row<'_>> {

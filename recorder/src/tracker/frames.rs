@@ -77,6 +77,8 @@ struct Module {
     finder: Option<RuleFinder>,
     /// By file offset, and whether that is a return address. A frame is defined only once a stack holds it.
     infos: FxHashMap<(u64, bool), FrameInfo>,
+    /// What the machine code says where the CFI has failed. By address, and whether a return address follows.
+    rules_from_code: FxHashMap<(u64, bool), UnwindRule>,
 }
 
 /// The frame of an address that no stack has held yet.
@@ -137,6 +139,13 @@ impl Frames {
         self.modules.get(&file.id)?.finder.as_ref()?.row_at(address, source, &mut self.cfi_context)
     }
 
+    pub fn rule_from_code(&mut self, file: &MappedFile, info: &FrameInfo, is_return: bool) -> Option<UnwindRule> {
+        let Module { finder, rules_from_code, .. } = self.modules.get_mut(&file.id)?;
+        let finder = finder.as_ref()?;
+        let rule = rules_from_code.entry((info.address, is_return));
+        Some(*rule.or_insert_with(|| finder.rule_from_code(info, is_return)))
+    }
+
     pub fn jit_row<'a>(&mut self, cfi: &'a CallFrameInfo, address: u64) -> Option<Row<'a>> {
         cfi.row_at(address, &mut self.cfi_context)
     }
@@ -177,5 +186,6 @@ fn module<'a>(
         image: output.new_image(file),
         finder: file.image.clone().map(|image| RuleFinder::new(image, symbol_dirs.clone())),
         infos: FxHashMap::default(),
+        rules_from_code: FxHashMap::default(),
     })
 }

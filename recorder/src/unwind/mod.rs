@@ -4,9 +4,9 @@
 //! address gets an [`UnwindRule`] once ([`rule_finder`]), and a sample only applies rules ([`walk`]).
 //!
 //! **Invariant.** A stack may be cut short, but no frame in it is a guess. A rule comes from the program's
-//! tables, or else from its machine code; in that case the caller counts only if a call instruction precedes
-//! its return address. The stack is never searched for likely callers. A walk that does not reach the root
-//! says so, and a known gap gets the unknown frame.
+//! tables, or else from its machine code, and the caller counts only if a call instruction precedes its return
+//! address. The stack is never searched for likely callers. A walk that does not reach the root says so, and a
+//! gap that is known or possible gets the unknown frame.
 //!
 //! **Example.** On x86-64, `main` has called `parse`, where the sample falls with the stack pointer at 0x1000:
 //!
@@ -18,13 +18,14 @@
 //! ```
 //!
 //! If the copy had ended at 0x1020, the second step would fail. The kernel's own chain of frame pointers
-//! would then take over if it passes through `main`, and otherwise the stack would be marked as truncated.
+//! would then take over if it passes through `main` or a caller, and otherwise the stack would be marked as truncated.
 //!
 //! gimli parses the CFI. We apply it ourselves, and not with framehop, which keeps too few registers for
 //! some frames, cannot read the CFI of code with pointer authentication, and follows the frame pointer in
 //! silence where it fails.
 
 mod cfi;
+mod code_reader;
 mod rule;
 mod rule_finder;
 mod state;
@@ -49,6 +50,8 @@ pub(crate) trait Code {
     fn frame_info(&mut self, pc: u64, is_return: bool) -> Option<FrameInfo>;
     /// For the call that returns to `word`, if there is one. It makes no frame, so any word may be tried.
     fn call_before(&mut self, word: u64) -> Option<FrameInfo>;
+    /// The rule that the machine code gives in place of the CFI behind `info`, which is that of `pc`.
+    fn rule_from_code(&mut self, pc: u64, is_return: bool, info: &FrameInfo) -> UnwindRule;
     /// The row of CFI behind `info`, which is that of `address`.
     fn cfi_row(&mut self, address: u64, info: &FrameInfo, source: CfiSource) -> Option<Row<'_>>;
     /// Whether `address` is in a PLT stub, so that a call to it may continue anywhere.

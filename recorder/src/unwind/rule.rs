@@ -1,6 +1,6 @@
 //! What the unwinder knows about one address of code.
 
-use crate::arch::{self, Base, CallSite, Doubt, FixedFrame};
+use crate::arch::{self, Base, CallSite, Doubt, FixedFrame, RealignedFrame};
 use crate::event::FrameId;
 
 /// What holds for every frame at one address. It is worked out once.
@@ -31,6 +31,8 @@ pub(crate) enum UnwindRule {
     /// By offsets read from the machine code, which the caller's call must confirm.
     /// `entry` is how far back the function starts.
     Inferred { frame: FixedFrame, entry: Option<u32> },
+    /// The same, in a function that has aligned its stack pointer.
+    Realigned(RealignedFrame),
     /// After `clone`, the parent returns and the child has no caller.
     Clone,
     /// By the frame record that the frame pointer points to.
@@ -46,14 +48,18 @@ pub(crate) enum UnwindRule {
 impl UnwindRule {
     /// Whether the frame is known to end in a return address.
     pub(super) fn has_caller(self) -> bool {
-        matches!(self, Self::Cfi(..) | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Inferred { .. })
+        matches!(self, Self::Cfi(..) | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Inferred { .. } | Self::Realigned(_))
+    }
+
+    pub(super) fn is_cfi(self) -> bool {
+        matches!(self, Self::Cfi(..) | Self::CfiAllRegisters(_))
     }
 
     /// Whether it counts from the stack pointer, or may.
     pub(super) fn needs_sp(self) -> bool {
         match self {
             Self::Cfi(frame, _) | Self::Inferred { frame, .. } => frame.base == Base::Sp,
-            Self::Signal | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Clone => true,
+            Self::Signal | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Realigned(_) | Self::Clone => true,
             _ => false,
         }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use object::{LittleEndian as LE, elf};
 
+use super::code_reader::CodeReader;
 use super::rule::{CfiSource, FrameInfo, UnwindRule};
 use super::{CfiContext, cfi};
 use crate::arch::{self, Base, CallSite, Doubt, FrameShape};
@@ -22,6 +23,8 @@ const FAR: u64 = 4096;
 const CRT_FUNCTION_SIZE: u64 = 64;
 /// The code at a program's entry point is shorter than this.
 const ENTRY_CODE_SIZE: u64 = 96;
+/// The code that a fiber returns to is shorter than this.
+const FIBER_END_SIZE: u64 = 128;
 
 /// Finds the rules for one image. Its addresses are as the file states them.
 pub(crate) struct RuleFinder {
@@ -95,6 +98,11 @@ impl RuleFinder {
         if !is_return && arch::follows_clone(&before, &after) {
             return FrameInfo { rule: UnwindRule::Clone, ..info };
         }
+        let is_planted = is_return && info.reached_by == CallSite::NotACall;
+        if is_planted && self.is_end_of_fiber(elf, pc, &before, context) {
+            // What lies before it is another function, if anything.
+            return FrameInfo { address: pc, rule: UnwindRule::Root, reached_by: CallSite::Planted, ..info };
+        }
         // Hand-written CFI may begin only after a landing pad, which changes no register.
         let described = if is_return { address } else { pc.wrapping_add(arch::landing_pad_size(&after)) };
         for source in [CfiSource::EhFrame, CfiSource::DebugFrame] {
@@ -113,6 +121,14 @@ impl RuleFinder {
             } else {
                 UnwindRule::CfiAllRegisters(source)
             };
+            info.reached_by = match info.rule {
+                UnwindRule::Signal if is_planted => CallSite::Indirect,
+                UnwindRule::Root if is_planted => CallSite::Planted,
+                _ => info.reached_by,
+            };
+            return info;
+        }
+        if is_planted {
             return info;
         }
         info.rule = self.rule_without_cfi(elf, pc, is_return, (&before, &after));
@@ -123,6 +139,24 @@ impl RuleFinder {
             rule => matches!(rule, UnwindRule::FramePointer | UnwindRule::MaybeFramePointer(_)),
         };
         info
+    }
+
+    /// The rule that the machine code gives for a frame whose CFI is in doubt.
+    pub fn rule_from_code(&self, info: &FrameInfo, is_return: bool) -> UnwindRule {
+        let Some(elf) = self.image.elf() else { return UnwindRule::Unknown };
+        let pc = info.address.wrapping_add(is_return.into());
+        // An unwind entry may cover several functions, so the code at its start can only confirm it.
+        let by_prologue = || {
+            let UnwindRule::Cfi(frame, _) = info.rule else { return None };
+            let start = self.image.cfi().function_at(info.address)?.start;
+            let agrees = match self.shape_from_prologue(elf, start, pc) {
+                FrameShape::Fixed(read) => (read.base, read.size) == (frame.base, frame.size),
+                FrameShape::KeepsFramePointer => info.keeps_frame_pointer,
+                _ => false,
+            };
+            agrees.then_some(UnwindRule::Inferred { frame, entry: None })
+        };
+        self.rule_from_epilogue(elf, pc, is_return).or_else(by_prologue).unwrap_or(UnwindRule::Unknown)
     }
 
     /// Whether the code at this offset in the file is a PLT stub.
@@ -157,10 +191,8 @@ impl RuleFinder {
         if !is_return && memchr::memmem::find(before, arch::SYSCALL).is_some() && in_short_gap() {
             return UnwindRule::Clone;
         }
-        match self.shape_from_epilogue(elf, pc, is_return) {
-            Some(FrameShape::Fixed(frame)) => return UnwindRule::Inferred { frame, entry: None },
-            Some(_) => return UnwindRule::FramePointer,
-            None => {}
+        if let Some(rule) = self.rule_from_epilogue(elf, pc, is_return) {
+            return rule;
         }
         let straight_start = || {
             let code = self.code_between(elf, pc.saturating_sub(2 * CRT_FUNCTION_SIZE), pc);
@@ -173,7 +205,7 @@ impl RuleFinder {
                 UnwindRule::Unknown
             };
         };
-        match arch::read_prologue(&self.code_between(elf, start, pc.min(start.saturating_add(FAR)))) {
+        match self.shape_from_prologue(elf, start, pc) {
             FrameShape::MayKeepFramePointer if !is_return => {
                 UnwindRule::MaybeFramePointer(Doubt::UnframedIfUnaligned)
             }
@@ -182,19 +214,38 @@ impl RuleFinder {
             FrameShape::Fixed(frame) => {
                 UnwindRule::Inferred { frame, entry: u32::try_from(address - start).ok() }
             }
-            FrameShape::Unclear => UnwindRule::Unknown,
+            FrameShape::Realigned(_) | FrameShape::Unclear => UnwindRule::Unknown,
         }
     }
 
-    fn shape_from_epilogue(&self, elf: &Elf, pc: u64, is_return: bool) -> Option<FrameShape> {
-        let segment = elf.loads().find(|load| pc.wrapping_sub(load.address) < load.file_size)?;
-        let start = pc.saturating_sub(2 * FAR).max(segment.address);
-        let end = pc.saturating_add(4 * FAR).min(segment.address.saturating_add(segment.file_size));
-        arch::read_epilogue(
-            &self.image.read_at_address(start, end.checked_sub(start)?)?,
-            (pc - start) as usize,
-            is_return,
-        )
+    fn rule_from_epilogue(&self, elf: &Elf, pc: u64, is_return: bool) -> Option<UnwindRule> {
+        let mut code = CodeReader::new(&self.image, elf, pc)?;
+        Some(match arch::read_epilogue(|address| code.fetch(address), pc, is_return)? {
+            FrameShape::Fixed(frame) => UnwindRule::Inferred { frame, entry: None },
+            FrameShape::Realigned(frame) => UnwindRule::Realigned(frame),
+            _ => UnwindRule::FramePointer,
+        })
+    }
+
+    fn shape_from_prologue(&self, elf: &Elf, start: u64, pc: u64) -> FrameShape {
+        arch::read_prologue(&self.code_between(elf, start, pc.min(start.saturating_add(FAR))))
+    }
+
+    /// Whether `pc` is fit to be the return address that `makecontext` and its like give a fiber: no code runs
+    /// into it, and the code there has no caller to return to. A pointer to an ordinary function is not.
+    fn is_end_of_fiber(&self, elf: &Elf, pc: u64, before: &[u8], context: &mut CfiContext) -> bool {
+        let function = self.image.cfi().function_at(pc).or_else(|| self.function_at(pc));
+        let starts_function = function.as_ref().is_some_and(|function| function.start == pc);
+        if !starts_function && !arch::follows_jump(before) {
+            return false;
+        }
+        if self.row_at(pc, CfiSource::EhFrame, context).is_some_and(|row| cfi::is_root(&row)) {
+            return true;
+        }
+        let Some(section) = elf.code_section_at(pc) else { return false };
+        let limit = pc.saturating_add(FIBER_END_SIZE).min(section.addresses().end);
+        let end = function.map(|function| function.end).filter(|&end| end <= limit);
+        arch::ends_fiber(&self.code_between(elf, pc, end.unwrap_or(limit)), end.is_some())
     }
 
     /// Whether the function sets a frame pointer before `pc`. With no symbols, only the code before it can tell.
@@ -233,6 +284,10 @@ impl RuleFinder {
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
+        self.function_at(address).map(|function| function.start)
+    }
+
+    fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let functions = self.functions.get_or_init(|| {
             let table = self.image.section_data(".symtab").or_else(|| self.image.section_data(".dynsym"));
             let table = table.unwrap_or_default();
@@ -250,7 +305,7 @@ impl RuleFinder {
         });
         let function =
             &functions[functions.partition_point(|function| function.start <= address).checked_sub(1)?];
-        function.contains(&address).then_some(function.start)
+        function.contains(&address).then(|| function.clone())
     }
 
     fn code_around(&self, elf: &Elf, pc: u64) -> (Vec<u8>, Vec<u8>) {

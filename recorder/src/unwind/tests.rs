@@ -23,6 +23,7 @@ const STALE: u64 = 0x500;
 #[derive(Default)]
 struct Program {
     infos: HashMap<u64, FrameInfo>,
+    rules_from_code: HashMap<u64, UnwindRule>,
     cfi: CallFrameInfo,
     context: CfiContext,
 }
@@ -55,7 +56,7 @@ impl Program {
         let bytes = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let mut frames = Vec::new();
         let is_rooted = Walk { code: self, chain: &bytes(chain), frames: &mut frames }
-            .unwind(registers, &Stack::new(STACK, &bytes(stack), false));
+            .unwind(registers, &Stack::new(STACK, &bytes(stack), true));
         (frames.iter().map(|frame| frame.0.into()).collect(), is_rooted)
     }
 }
@@ -66,7 +67,11 @@ impl Code for Program {
     }
 
     fn call_before(&mut self, word: u64) -> Option<FrameInfo> {
-        self.frame_info(word, true).filter(|info| info.reached_by != CallSite::NotACall)
+        self.frame_info(word, true).filter(|info| info.reached_by.is_call())
+    }
+
+    fn rule_from_code(&mut self, pc: u64, _: bool, _: &FrameInfo) -> UnwindRule {
+        self.rules_from_code.get(&pc).copied().unwrap_or(UnwindRule::Unknown)
     }
 
     fn cfi_row(&mut self, _: u64, info: &FrameInfo, _: CfiSource) -> Option<Row<'_>> {
@@ -134,6 +139,55 @@ fn a_frame_with_no_rule_is_a_root_only_if_no_other_call_lies_above_it() {
     let mut program = Program::new(&[(LEAF, UnwindRule::Unknown), (MIDDLE, BY_CFI)]);
     assert_eq!(program.unwind(0, &[1, ROOT], &[]), (vec![LEAF], true));
     assert_eq!(program.unwind(0, &[MIDDLE, ROOT], &[]), (vec![LEAF], false));
+}
+
+#[test]
+fn a_copy_that_ends_early_is_no_root_but_the_programs_arguments_are() {
+    let mut program = Program::new(&[(LEAF, UnwindRule::Unknown)]);
+    assert_eq!(program.unwind(0, &[1, 2, 3], &[]), (vec![LEAF], false));
+    let auxiliary_vector = [libc::AT_PAGESZ, 4096, libc::AT_CLKTCK, 100];
+    assert_eq!(program.unwind(0, &auxiliary_vector, &[]), (vec![LEAF], true));
+}
+
+#[test]
+fn a_zero_return_address_is_a_root_only_if_the_code_agrees_and_no_call_lies_above_it() {
+    let mut program = Program::new(&[(LEAF, BY_CFI), (MIDDLE, BY_CFI)]);
+    assert_eq!(program.unwind(0, &[1, 0], &[]), (vec![LEAF], false));
+    program.rules_from_code.insert(LEAF, UnwindRule::Inferred { frame: PLAIN, entry: None });
+    assert_eq!(program.unwind(0, &[1, 0], &[]), (vec![LEAF], true));
+    assert_eq!(program.unwind(0, &[1, 0, 1, MIDDLE], &[]), (vec![LEAF], false));
+}
+
+#[test]
+fn the_code_overrules_cfi_that_leads_to_no_call() {
+    let mut program = Program::new(&[(LEAF, BY_CFI), (MIDDLE, BY_CFI), (STALE, BY_CFI)]);
+    program.reach(STALE, CallSite::NotACall);
+    let frame = FixedFrame { size: 32, return_address: Some(24), ..PLAIN };
+    for wrong in [0, STALE] {
+        let stack = [1, wrong, 1, MIDDLE, 1, ROOT];
+        program.rules_from_code.clear();
+        assert_eq!(program.unwind(0, &stack, &[]), (vec![LEAF], false));
+        program.rules_from_code.insert(LEAF, UnwindRule::Inferred { frame, entry: None });
+        assert_eq!(program.unwind(0, &stack, &[]), (vec![LEAF, MIDDLE, ROOT], true));
+    }
+}
+
+#[test]
+fn frame_records_lead_past_a_frame_with_no_rule_and_a_possible_gap_is_marked() {
+    let rules = [(LEAF, BY_CFI), (MIDDLE, UnwindRule::Unknown), (OUTER, BY_CFI_WITH_RECORD), (STALE, BY_CFI)];
+    let mut program = Program::new(&rules);
+    let stack = |between| [1, MIDDLE, 1, between, STACK + 48, OUTER, 0, ROOT];
+    assert_eq!(program.unwind(STACK + 32, &stack(1), &[]), (vec![LEAF, MIDDLE, OUTER, ROOT], true));
+    let with_gap = (vec![LEAF, MIDDLE, UNKNOWN, OUTER, ROOT], true);
+    assert_eq!(program.unwind(STACK + 32, &stack(STALE), &[]), with_gap);
+    // The records lie beyond the copy.
+    assert_eq!(program.unwind(STACK + 32, &stack(1)[..4], &[LEAF, OUTER, ROOT]), with_gap);
+}
+
+#[test]
+fn a_register_that_points_at_one_stale_return_address_is_no_frame_pointer() {
+    let mut program = Program::new(&[(LEAF, UnwindRule::Unknown), (STALE, BY_CFI)]);
+    assert_eq!(program.unwind(STACK, &[1, STALE, 1, ROOT], &[LEAF, STALE]), (vec![LEAF], false));
 }
 
 #[test]
@@ -245,6 +299,10 @@ impl Code for OwnCode {
 
     fn call_before(&mut self, _: u64) -> Option<FrameInfo> {
         None
+    }
+
+    fn rule_from_code(&mut self, _: u64, is_return: bool, info: &FrameInfo) -> UnwindRule {
+        self.finder.rule_from_code(info, is_return)
     }
 
     fn cfi_row(&mut self, _: u64, info: &FrameInfo, source: CfiSource) -> Option<Row<'_>> {

@@ -1,4 +1,7 @@
 //! Applies the rules to one sample, frame by frame.
+//!
+//! Where a frame's rule gives no caller, the walk tries the machine code in place of the CFI, then the frame
+//! pointer, and then the kernel's chain. It reports a root only on evidence, never because it found nothing.
 
 use super::{CfiSource, Code, FrameInfo, Registers, Stack, UnwindRule, cfi};
 use crate::arch::{self, CallSite, Doubt, FixedFrame, Pointers};
@@ -7,6 +10,8 @@ use crate::event::FrameId;
 
 /// More than the largest window can hold, so only a loop reaches it.
 const MAX_FRAMES: usize = 8192;
+/// Both ABIs align the stack pointer to this at a call.
+const STACK_ALIGNMENT: u64 = 16;
 
 /// The unwinding of one sample.
 pub(crate) struct Walk<'a, C> {
@@ -25,7 +30,7 @@ enum End {
     NeedsAllRegisters,
 }
 
-/// What must precede a return address that was not found by tables.
+/// What must precede a return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum CallCheck {
     None,
@@ -34,6 +39,7 @@ enum CallCheck {
 }
 
 /// The frame that the walk has reached.
+#[derive(Clone, Copy)]
 struct Cursor {
     registers: Registers,
     /// Whether the program counter is a return address. If not, the thread was interrupted there.
@@ -108,33 +114,82 @@ impl<C: Code> Walk<'_, C> {
             keeps_all_registers,
             second_record: None,
         };
-        // The stack pointer of the last frame that was accepted.
-        let mut last_sp = None;
+        let Some(mut info) = self.code.frame_info(sampled.pointers().pc, false) else {
+            self.frames.push(self.code.unknown_frame());
+            return End::Truncated;
+        };
         while self.frames.len() < MAX_FRAMES {
-            let here = cursor.registers.pointers();
-            let info = self.code.frame_info(here.pc, cursor.is_return);
-            let Some(info) = info.filter(|info| self.passes(info, here.pc, cursor.check)) else {
-                let Some(sp) = last_sp else {
-                    self.frames.push(self.code.unknown_frame());
-                    return End::Truncated;
-                };
-                // A zero return address is how a thread or a coroutine marks its start.
-                let is_marked = here.pc == 0 && cursor.check == CallCheck::None && cursor.is_return;
-                return if is_marked { End::Root } else { self.end_at(sp, stack) };
-            };
             self.frames.push(info.frame);
-            last_sp = Some(here.sp);
-            let has_stepped = match cursor.usable_rule(&info) {
-                Some(rule) => self.step(rule, &info, &mut cursor, stack),
-                None => Ok(false),
-            };
-            match has_stepped {
-                Ok(true) => {}
-                Ok(false) => return self.finish(info, &cursor, sampled, stack),
+            info = match self.caller(&info, &mut cursor, sampled, stack) {
+                Ok(caller) => caller,
                 Err(end) => return end,
-            }
+            };
         }
         End::Truncated
+    }
+
+    /// Moves the cursor from the frame at `info` to the next, by any means. An error ends the walk.
+    fn caller(
+        &mut self,
+        info: &FrameInfo,
+        cursor: &mut Cursor,
+        sampled: &Registers,
+        stack: &Stack<'_>,
+    ) -> Result<FrameInfo, End> {
+        let from = *cursor;
+        let has_stepped = self.try_rule(info, cursor, stack)?;
+        if has_stepped && let Some(caller) = self.confirm(cursor) {
+            return Ok(caller);
+        }
+        let rejected = std::mem::replace(cursor, from).registers.pointers();
+        if has_stepped && rejected.pc == 0 && matches!(info.rule, UnwindRule::Go { .. }) {
+            return Err(End::Root);
+        }
+        if has_stepped && info.rule.is_cfi() {
+            // Hand-written CFI is often wrong for a part of the code that it covers.
+            let rule = self.code.rule_from_code(from.registers.pointers().pc, from.is_return, info);
+            if self.try_rule(&FrameInfo { rule, ..*info }, cursor, stack)? {
+                if let Some(caller) = self.confirm(cursor) {
+                    return Ok(caller);
+                }
+                let by_code = cursor.registers.pointers();
+                let agrees = by_code.sp == rejected.sp || !cursor.has_exact_sp;
+                if agrees && by_code.pc == 0 && self.marks_start(rejected, stack) {
+                    return Err(End::Root);
+                }
+            }
+            *cursor = from;
+        }
+        if let Some(caller) = self.resume_at_record(info, cursor, sampled, stack) {
+            return Ok(caller);
+        }
+        Err(self.finish(*info, &from, sampled, stack, has_stepped))
+    }
+
+    fn try_rule(&mut self, info: &FrameInfo, cursor: &mut Cursor, stack: &Stack<'_>) -> Result<bool, End> {
+        match cursor.usable_rule(info) {
+            Some(rule) => self.step(rule, info, cursor, stack),
+            None => Ok(false),
+        }
+    }
+
+    /// The frame at which a step has arrived, if it can be the caller.
+    fn confirm(&mut self, cursor: &Cursor) -> Option<FrameInfo> {
+        let Pointers { pc, sp, .. } = cursor.registers.pointers();
+        let info = self.code.frame_info(pc, cursor.is_return)?;
+        let passes = match (cursor.check, info.reached_by) {
+            (CallCheck::None, _) => true,
+            (_, CallSite::NotACall) => false,
+            (_, CallSite::Planted) => sp.is_multiple_of(STACK_ALIGNMENT),
+            // A program's start may reach its first lasting frame by jumps.
+            _ if info.rule == UnwindRule::Root => true,
+            (CallCheck::CallTo(callee), CallSite::Direct(distance)) => {
+                let target = pc.wrapping_add_signed(distance.into());
+                target == callee || self.code.is_stub(target)
+            }
+            _ => true,
+        };
+        passes.then_some(info)
     }
 
     /// Moves the cursor to the caller, and tells whether it could. An error ends the walk.
@@ -149,7 +204,7 @@ impl<C: Code> Walk<'_, C> {
         let read = |address| stack.read(address);
         Ok(match rule {
             UnwindRule::Cfi(frame, _) if !cursor.keeps_all_registers => {
-                cursor.advance(frame.step(here, read), CallCheck::None, true)
+                cursor.advance(frame.step(here, read), CallCheck::AnyCall, true)
             }
             UnwindRule::Cfi(_, source) | UnwindRule::CfiAllRegisters(source) => {
                 self.step_with_all_registers(info, source, cursor, stack)?
@@ -173,6 +228,13 @@ impl<C: Code> Walk<'_, C> {
                 let start = |back: u32| here.pc.wrapping_sub(u64::from(back) + u64::from(cursor.is_return));
                 let check = entry.map_or(CallCheck::AnyCall, |back| CallCheck::CallTo(start(back)));
                 cursor.advance(frame.step(here, read), check, true)
+            }
+            UnwindRule::Realigned(frame) => {
+                let registers = cursor.registers;
+                if registers.get(frame.return_address.anchor.register).is_none() && !cursor.keeps_all_registers {
+                    return Err(End::NeedsAllRegisters);
+                }
+                cursor.advance(frame.step(|register| registers.get(register), read), CallCheck::AnyCall, true)
             }
             UnwindRule::Clone if cursor.registers.get(arch::SYSCALL_RESULT) == Some(0) => {
                 return Err(End::Root);
@@ -204,7 +266,7 @@ impl<C: Code> Walk<'_, C> {
         match row.and_then(|row| cfi::step(&row, &cursor.registers, stack)) {
             Some(caller) if cursor.is_below(caller.pointers().sp) => {
                 cursor.registers = caller;
-                (cursor.is_return, cursor.check, cursor.has_exact_sp) = (true, CallCheck::None, true);
+                (cursor.is_return, cursor.check, cursor.has_exact_sp) = (true, CallCheck::AnyCall, true);
                 Ok(true)
             }
             None if cursor.is_return && !cursor.keeps_all_registers => Err(End::NeedsAllRegisters),
@@ -246,41 +308,85 @@ impl<C: Code> Walk<'_, C> {
         })
     }
 
-    fn passes(&self, info: &FrameInfo, pc: u64, check: CallCheck) -> bool {
-        match (check, info.reached_by) {
-            (CallCheck::None, _) => true,
-            (_, CallSite::NotACall) => false,
-            // A program's start may reach its first lasting frame by jumps.
-            _ if info.rule == UnwindRule::Root => true,
-            (CallCheck::CallTo(callee), CallSite::Direct(distance)) => {
-                let target = pc.wrapping_add_signed(distance.into());
-                target == callee || self.code.is_stub(target)
-            }
-            _ => true,
+    /// Moves on from a frame whose rule has failed, to the return address of the record at the frame pointer.
+    /// That record may belong to a caller, so a gap is marked unless there is no room for one.
+    fn resume_at_record(
+        &mut self,
+        info: &FrameInfo,
+        cursor: &mut Cursor,
+        sampled: &Registers,
+        stack: &Stack<'_>,
+    ) -> Option<FrameInfo> {
+        if matches!(info.rule, UnwindRule::OtherStack { .. } | UnwindRule::Signal) {
+            return None;
         }
+        let (here, is_return) = (cursor.registers.pointers(), cursor.is_return);
+        let by_record = arch::FRAME_RECORD.step(here, |address| stack.read(address))?;
+        let mut next = *cursor;
+        if !self.is_record(cursor, sampled, stack)
+            || !next.advance(Some(by_record), CallCheck::AnyCall, arch::RECORD_ENDS_FRAME)
+        {
+            return None;
+        }
+        let caller = self.confirm(&next)?;
+        // The return address of any caller that is passed over lies below the record, or in the link register.
+        let below = stack.bytes_from(here.sp).and_then(|rest| rest.get(..(here.fp - here.sp) as usize));
+        let may_be_in_link = arch::LINK.is_some() && !is_return;
+        if may_be_in_link || below.is_none_or(|below| self.first_call(below).is_some()) {
+            self.frames.push(self.code.unknown_frame());
+        }
+        *cursor = next;
+        Some(caller)
     }
 
-    /// Ends a walk that could not step from the frame at `info`, with the kernel's chain if that goes on from there.
-    fn finish(&mut self, info: FrameInfo, cursor: &Cursor, sampled: &Registers, stack: &Stack<'_>) -> End {
+    /// Whether the frame pointer, which may be an ordinary register here, leads to two frame records in a row.
+    fn is_record(&mut self, cursor: &Cursor, sampled: &Registers, stack: &Stack<'_>) -> bool {
         let here = cursor.registers.pointers();
-        if info.keeps_frame_pointer || matches!(info.rule, UnwindRule::OtherStack { .. }) {
-            let next = |&record: &u64| match stack.read(record) {
-                None if record.wrapping_add(8) == stack.address => cursor.second_record,
-                next => next.filter(|&next| next != record),
-            };
-            let mut records = std::iter::successors(sampled.get(arch::FP), next).take(MAX_FRAMES);
-            // The chain starts with the leaf, and then has the return address of each record.
-            if let Some(index) = records.position(|record| record == here.fp)
-                && self.chain.len() > 8 * (index + 1)
-            {
-                return self.continue_chain(info, index + 1);
-            }
+        let step = |from| arch::FRAME_RECORD.step(from, |address| stack.read(address));
+        let in_copy = step(here).and_then(|first| Some([first.pc, step(first)?.pc]));
+        let in_chain = || {
+            let mut rest = words(self.chain).skip(self.place_in_chain(cursor, sampled, stack)?);
+            Some([rest.next()?, rest.next()?]).filter(|_| here.fp >= here.sp)
+        };
+        let returns = in_copy.or_else(in_chain);
+        returns.is_some_and(|pcs| pcs.iter().all(|pc| self.code.call_before(pc & arch::ADDRESS_MASK).is_some()))
+    }
+
+    /// Which of the chain's entries comes from the record at the cursor's frame pointer.
+    fn place_in_chain(&self, cursor: &Cursor, sampled: &Registers, stack: &Stack<'_>) -> Option<usize> {
+        let next = |&record: &u64| match stack.read(record) {
+            None if record.wrapping_add(8) == stack.address => cursor.second_record,
+            next => next.filter(|&next| next != record),
+        };
+        // The chain starts with the leaf, and then has the return address of each record.
+        let mut records = std::iter::successors(sampled.get(arch::FP), next).zip(1..self.chain.len() / 8);
+        records.find(|&(record, _)| record == cursor.registers.pointers().fp).map(|(_, place)| place)
+    }
+
+    /// Ends a walk at the frame at `info`, with the kernel's chain if that goes on from there. `was_refuted` says
+    /// that its rule led somewhere, but not to a caller.
+    fn finish(
+        &mut self,
+        info: FrameInfo,
+        cursor: &Cursor,
+        sampled: &Registers,
+        stack: &Stack<'_>,
+        was_refuted: bool,
+    ) -> End {
+        let trusts_chain = match info.rule {
+            UnwindRule::Signal => false,
+            UnwindRule::OtherStack { .. } => true,
+            _ => info.keeps_frame_pointer && !was_refuted || self.is_record(cursor, sampled, stack),
+        };
+        if trusts_chain && let Some(place) = self.place_in_chain(cursor, sampled, stack) {
+            return self.continue_chain(info, place);
         }
         match info.rule {
             UnwindRule::OtherStack { may_be_root: true } => End::Root,
             UnwindRule::OtherStack { .. } if info.keeps_frame_pointer => End::Truncated,
-            rule if rule.has_caller() || rule == UnwindRule::Signal => End::Truncated,
-            _ => self.end_at(here.sp, stack),
+            UnwindRule::Signal => End::Truncated,
+            rule if rule.has_caller() && !was_refuted => End::Truncated,
+            _ => self.end_at(cursor.registers.pointers().sp, stack),
         }
     }
 
@@ -302,11 +408,36 @@ impl<C: Code> Walk<'_, C> {
         if info.rule == (UnwindRule::OtherStack { may_be_root: true }) { End::Root } else { End::Truncated }
     }
 
-    /// Judges a frame with no rule: it is the root if the next call on the stack is a root's, or there is none.
+    /// Judges a frame whose caller was not found. It is the root if the next call on the stack is a root's, or if
+    /// there is none up to the program's arguments. The end of the copy proves nothing, since the kernel also
+    /// stops at a page that has not been touched.
     fn end_at(&mut self, sp: u64, stack: &Stack<'_>) -> End {
-        let Some(rest) = stack.bytes_from(sp).filter(|rest| !rest.is_empty()) else { return End::Truncated };
-        let next_call = words(rest).find_map(|word| self.code.call_before(word & arch::ADDRESS_MASK));
-        let is_root = next_call.map_or(stack.is_complete, |call| call.rule == UnwindRule::Root);
+        let rest = stack.bytes_from(sp).unwrap_or_default();
+        let is_root = match self.first_call(rest) {
+            Some(call) => call.rule == UnwindRule::Root,
+            None => holds_auxiliary_vector(rest),
+        };
         if is_root { End::Root } else { End::Truncated }
     }
+
+    /// Whether a step to `caller` has met the zero return address with which a thread or a fiber may start.
+    fn marks_start(&mut self, caller: Pointers, stack: &Stack<'_>) -> bool {
+        let rest = stack.bytes_from(caller.sp).unwrap_or_default();
+        caller.pc == 0
+            && caller.sp.is_multiple_of(STACK_ALIGNMENT)
+            && self.first_call(rest).is_none_or(|call| call.rule == UnwindRule::Root)
+    }
+
+    /// The first of these words that is a return address, whether live or stale.
+    fn first_call(&mut self, bytes: &[u8]) -> Option<FrameInfo> {
+        words(bytes).find_map(|word| self.code.call_before(word & arch::ADDRESS_MASK))
+    }
+}
+
+/// Whether these words hold the entries that the kernel puts above a program's first frame.
+fn holds_auxiliary_vector(bytes: &[u8]) -> bool {
+    let from = |index| words(bytes).skip(index);
+    from(0).zip(from(1)).zip(from(2)).any(|((key, size), next_key)| {
+        key == libc::AT_PAGESZ && size >= 4096 && size.is_power_of_two() && next_key == libc::AT_CLKTCK
+    })
 }

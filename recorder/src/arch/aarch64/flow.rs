@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use super::instruction::{FP, Instruction, LINK, StackAccess, decode, words};
-use crate::arch::{Base, FixedFrame, FrameShape};
+use crate::arch::{Base, Fetched, FixedFrame, FrameShape};
 
 const MAX_INSTRUCTIONS: usize = 4000;
 
@@ -31,7 +31,7 @@ struct Tracked {
 /// One way through the code. Offsets count from the `base` register's value at its start.
 #[derive(Clone, Copy)]
 struct Path {
-    position: usize,
+    position: u64,
     base: Base,
     sp: Option<i64>,
     fp: Tracked,
@@ -39,7 +39,7 @@ struct Path {
 }
 
 impl Path {
-    fn new(position: usize) -> Self {
+    fn new(position: u64) -> Self {
         Self { position, base: Base::Sp, sp: Some(0), fp: Tracked::default(), link: Tracked::default() }
     }
 
@@ -96,8 +96,8 @@ impl Path {
     }
 }
 
-/// Follows `code` from `position` to a return, by the way with the fewest calls.
-pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<FrameShape> {
+/// Follows the code from `position` to a return, by the way with the fewest calls.
+pub fn read_epilogue(mut fetch: impl FnMut(u64) -> Fetched, position: u64, is_return: bool) -> Option<FrameShape> {
     let mut start = Path::new(position);
     if is_return {
         start.link.value = Value::Lost;
@@ -105,17 +105,16 @@ pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<Fr
     let mut paths = VecDeque::from([start]);
     let (mut seen, mut by_tail_call) = (FxHashSet::default(), None);
     while let Some(mut path) = paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
-        let word = code.get(path.position..).and_then(<[u8]>::first_chunk);
-        let Some(&word) = word.filter(|_| seen.insert(path.position)) else { continue };
-        let instruction = decode(u32::from_le_bytes(word));
+        let Some([a, b, c, d, ..]) = fetch(path.position).filter(|_| seen.insert(path.position)) else { continue };
+        let instruction = decode(u32::from_le_bytes([a, b, c, d]));
         path.apply(instruction);
         let after =
-            |distance: i64| Path { position: path.position.wrapping_add_signed(distance as isize), ..path };
+            |distance: i64| Path { position: path.position.wrapping_add_signed(distance), ..path };
         match instruction {
             Instruction::Return if path.frame().is_some() => return path.frame().map(FrameShape::Fixed),
             Instruction::Return | Instruction::DeadEnd => {}
             Instruction::Call(_) | Instruction::IndirectCall => paths.push_back(after(4)),
-            Instruction::Jump(distance) if after(distance).position >= code.len() => {
+            Instruction::Jump(distance) if fetch(after(distance).position).is_none() => {
                 by_tail_call = by_tail_call.or(path.frame());
             }
             Instruction::Jump(distance) => paths.push_front(after(distance)),
@@ -179,11 +178,35 @@ pub fn straight_start(before: &[u8]) -> Option<usize> {
     })
 }
 
+/// Whether `code` runs straight into a call that is not expected to return: a trap follows it, or nothing does.
+pub fn ends_fiber(code: &[u8], is_whole_function: bool) -> bool {
+    // glibc's `__startcontext` makes no call: it jumps to `setcontext` or `exit`, by the context in x19.
+    const CONTEXT_TO_ARGUMENT: u32 = 0xaa13_03e0; // mov x0, x19
+    if is_whole_function && words(code).take(2).any(|word| word == CONTEXT_TO_ARGUMENT) && code.len() <= 24 {
+        return matches!(words(code).next_back().map(decode), Some(Instruction::Jump(_)));
+    }
+    let mut follows_call = false;
+    for word in words(code) {
+        follows_call = match decode(word) {
+            // A branch to a register is no trap.
+            Instruction::DeadEnd => return follows_call && word >> 24 & 0xfe != 0xd6,
+            Instruction::Return | Instruction::Jump(_) | Instruction::ConditionalJump(_) => return false,
+            instruction => matches!(instruction, Instruction::Call(_) | Instruction::IndirectCall),
+        };
+    }
+    follows_call && is_whole_function
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::arch::fetch_from;
+
+    fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<FrameShape> {
+        super::read_epilogue(fetch_from(code), position as u64, is_return)
+    }
 
     const PUSH_RECORD: u32 = 0xa9be_7bfd; // stp x29, x30, [sp, #-32]!
     const LINK_RECORD: u32 = 0x9100_03fd; // mov x29, sp
@@ -252,6 +275,14 @@ mod tests {
         let code = bytes(&[RETURN, PUSH_RECORD, CALL, PUSH_RECORD, CALL, POP_RECORD, RETURN]);
         assert_eq!(read_epilogue(&code, 12, true), None);
         assert_eq!(straight_start(&code[..12]), Some(4));
+    }
+
+    #[test]
+    fn the_code_that_ends_a_fiber_never_returns() {
+        assert!(ends_fiber(&bytes(&[COPY, CALL]), true) && !ends_fiber(&bytes(&[COPY, CALL]), false));
+        assert!(!ends_fiber(&bytes(&[PUSH_RECORD, CALL, POP_RECORD, RETURN]), true));
+        // mov x0, x19; cbnz x0, setcontext; b exit
+        assert!(ends_fiber(&bytes(&[0xaa13_03e0, 0xb5ff_fb00, 0x17ff_0000]), true));
     }
 
     proptest! {

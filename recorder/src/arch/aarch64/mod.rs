@@ -4,7 +4,7 @@ mod flow;
 mod instruction;
 
 use super::{Base, CallSite, Doubt, FixedFrame, Pointers};
-pub use flow::{read_epilogue, read_prologue, sets_frame_pointer, straight_start};
+pub use flow::{ends_fiber, read_epilogue, read_prologue, sets_frame_pointer, straight_start};
 use instruction::{Instruction, decode, words};
 
 pub const REGISTER_COUNT: usize = 33;
@@ -105,6 +105,11 @@ pub fn landing_pad_size(code: &[u8]) -> u64 {
 
 pub fn is_return(code: &[u8]) -> bool {
     code.first_chunk().is_some_and(|&word| decode(u32::from_le_bytes(word)) == Instruction::Return)
+}
+
+/// Whether `before` ends in a return or a jump through a register.
+pub fn follows_jump(before: &[u8]) -> bool {
+    matches!(words(before).next_back().map(decode), Some(Instruction::Return | Instruction::DeadEnd))
 }
 
 /// Reads the instruction that ends where `before` does.

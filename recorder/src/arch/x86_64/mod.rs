@@ -1,9 +1,11 @@
 //! x86-64. Registers go by their DWARF numbers.
 
-mod flow;
+mod epilogue;
+mod straight;
 
 use super::{Base, CallSite, Doubt, FixedFrame, Pointers};
-pub use flow::{read_epilogue, read_prologue, straight_start};
+pub use epilogue::read_epilogue;
+pub use straight::{ends_fiber, read_prologue, straight_start};
 
 pub const REGISTER_COUNT: usize = 17;
 pub const FP: u16 = 6;
@@ -104,6 +106,11 @@ pub fn landing_pad_size(code: &[u8]) -> u64 {
 
 pub fn is_return(code: &[u8]) -> bool {
     matches!(code, [0xc3, ..] | [0xf3, 0xc3, ..])
+}
+
+/// Whether `before` ends in a return or a jump through a register.
+pub fn follows_jump(before: &[u8]) -> bool {
+    matches!(before, [.., 0xc3] | [.., 0xff, 0xe0..=0xe7])
 }
 
 /// Whether `code` sets up a frame pointer anywhere.

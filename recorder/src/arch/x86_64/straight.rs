@@ -1,14 +1,10 @@
-//! Works out a frame from the machine code, where there are no unwind tables: in musl, for one.
-
-use std::collections::VecDeque;
+//! Reads machine code straight on, taking no jump: a function's prologue, or the code that ends a fiber.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
-use rustc_hash::FxHashSet;
 
 use super::{frame_of, sets_frame_pointer};
 use crate::arch::FrameShape;
 
-const MAX_INSTRUCTIONS: usize = 4000;
 /// Room for `endbr64; push %rbp; mov %rsp, %rbp` and an instruction or two among them.
 const EARLY_PROLOGUE_SIZE: usize = 16;
 
@@ -17,11 +13,8 @@ const EARLY_PROLOGUE_SIZE: usize = 16;
 enum Effect {
     Moves(i64),
     PushesFp,
-    PopsFp,
-    SetsFp,
-    /// Sets the stack pointer to this far from the frame pointer.
-    Restores(i64),
-    Leaves,
+    /// It pops the frame pointer, or restores the stack pointer from it.
+    UsesFp,
     Unknown,
 }
 
@@ -31,12 +24,10 @@ fn effect(instruction: &Instruction) -> Effect {
     let base = Some(instruction.memory_base()).filter(|_| instruction.memory_index() == Register::None);
     let displacement = instruction.memory_displacement64() as i64;
     match (instruction.mnemonic(), target) {
-        (Mnemonic::Leave, _) => Effect::Leaves,
         (Mnemonic::Push, Register::RBP) => Effect::PushesFp,
-        (Mnemonic::Pop, Register::RBP) => Effect::PopsFp,
-        (Mnemonic::Mov, Register::RBP) if source == Register::RSP => Effect::SetsFp,
-        (Mnemonic::Mov, Register::RSP) if source == Register::RBP => Effect::Restores(0),
-        (Mnemonic::Lea, Register::RSP) if base == Some(Register::RBP) => Effect::Restores(displacement),
+        (Mnemonic::Leave, _) | (Mnemonic::Pop, Register::RBP) => Effect::UsesFp,
+        (Mnemonic::Mov, Register::RSP) if source == Register::RBP => Effect::UsesFp,
+        (Mnemonic::Lea, Register::RSP) if base == Some(Register::RBP) => Effect::UsesFp,
         (Mnemonic::Lea, Register::RSP) if base == Some(Register::RSP) => Effect::Moves(displacement),
         (Mnemonic::Add, Register::RSP) if is_constant => Effect::Moves(instruction.immediate(1) as i64),
         (Mnemonic::Sub, Register::RSP) if is_constant => Effect::Moves(-(instruction.immediate(1) as i64)),
@@ -44,95 +35,6 @@ fn effect(instruction: &Instruction) -> Effect {
         (mnemonic, Register::RSP) if mnemonic != Mnemonic::Push => Effect::Unknown,
         _ => Effect::Moves(instruction.stack_pointer_increment().into()),
     }
-}
-
-/// One way through the code. Offsets count from the stack pointer at its start.
-#[derive(Clone, Copy, Default)]
-struct Path {
-    position: usize,
-    sp: i64,
-    is_sp_lost: bool,
-    /// What lies below this has been popped, so what is read there was pushed on the way.
-    highest_sp: i64,
-    /// The return address lies above the stack pointer of any call.
-    highest_call: Option<i64>,
-    /// Where the frame pointer points, if it was set on the way.
-    record: Option<i64>,
-    saved_fp: Option<i64>,
-}
-
-impl Path {
-    /// Tells whether the path can go on: it cannot once it hangs on a frame pointer that was set before it.
-    fn apply(&mut self, effect: Effect) -> bool {
-        match effect {
-            Effect::Moves(distance) => self.sp += distance,
-            Effect::PushesFp => self.sp -= 8,
-            Effect::PopsFp => {
-                self.saved_fp = Some(self.sp).filter(|&sp| sp >= self.highest_sp).or(self.saved_fp);
-                self.sp += 8;
-            }
-            Effect::SetsFp => self.record = Some(self.sp).filter(|_| !self.is_sp_lost),
-            Effect::Restores(distance) => match self.record {
-                Some(record) => (self.sp, self.is_sp_lost) = (record + distance, false),
-                None => return false,
-            },
-            Effect::Leaves => return self.apply(Effect::Restores(0)) && self.apply(Effect::PopsFp),
-            Effect::Unknown => self.is_sp_lost = true,
-        }
-        if !self.is_sp_lost {
-            self.highest_sp = self.highest_sp.max(self.sp);
-        }
-        true
-    }
-
-    /// `None` for a path that ran on into the next function, after a call that never returns.
-    fn frame(&self) -> Option<FrameShape> {
-        let is_sound = !self.is_sp_lost && self.sp == self.highest_sp && Some(self.sp) > self.highest_call;
-        let offset = |offset: i64| u32::try_from(offset).ok();
-        is_sound.then_some(FrameShape::Fixed(frame_of(offset(self.sp)?, self.saved_fp.and_then(offset))))
-    }
-}
-
-/// Follows `code` from `position` to a return, by the way with the fewest calls.
-pub fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<FrameShape> {
-    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-    let mut paths =
-        VecDeque::from([Path { position, highest_call: is_return.then_some(0), ..Path::default() }]);
-    let (mut seen, mut by_tail_call) = (FxHashSet::default(), None);
-    while let Some(mut path) = paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
-        if !seen.insert(path.position) || decoder.set_position(path.position).is_err() {
-            continue;
-        }
-        decoder.set_ip(path.position as u64);
-        let instruction = decoder.decode();
-        if !path.apply(effect(&instruction)) {
-            if path.saved_fp.is_none() {
-                return Some(FrameShape::KeepsFramePointer);
-            }
-            continue;
-        }
-        let next = Path { position: decoder.position(), ..path };
-        let target = Path { position: instruction.near_branch_target() as usize, ..path };
-        match instruction.flow_control() {
-            FlowControl::Return if path.frame().is_some() => return path.frame(),
-            FlowControl::Next if instruction.mnemonic() != Mnemonic::Hlt => paths.push_front(next),
-            FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => paths.push_front(next),
-            FlowControl::Call | FlowControl::IndirectCall => {
-                let call = Some(path.sp).filter(|_| !path.is_sp_lost);
-                paths.push_back(Path { highest_call: path.highest_call.max(call), ..next });
-            }
-            FlowControl::UnconditionalBranch if target.position >= code.len() => {
-                by_tail_call = by_tail_call.or(path.frame());
-            }
-            FlowControl::UnconditionalBranch => paths.push_front(target),
-            FlowControl::ConditionalBranch => {
-                paths.push_front(next);
-                paths.push_front(target);
-            }
-            _ => {}
-        }
-    }
-    by_tail_call
 }
 
 /// Adds up what `executed` takes of the stack. It is a function's code up to the instruction pointer.
@@ -169,6 +71,23 @@ pub fn straight_start(before: &[u8]) -> Option<usize> {
     })
 }
 
+/// Whether `code` runs straight into a call that is not expected to return: a trap follows it, or nothing does.
+pub fn ends_fiber(code: &[u8], is_whole_function: bool) -> bool {
+    let mut follows_call = false;
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        if matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Ud2 | Mnemonic::Int3) {
+            return follows_call;
+        }
+        let leaves = instruction.near_branch_target() >= code.len() as u64
+            && instruction.flow_control() == FlowControl::ConditionalBranch;
+        if leaves || ends_block(&instruction) {
+            return false;
+        }
+        follows_call = instruction.mnemonic() == Mnemonic::Call;
+    }
+    follows_call && is_whole_function
+}
+
 fn ends_block(instruction: &Instruction) -> bool {
     use FlowControl::{Call, ConditionalBranch, IndirectCall, Next};
     !matches!(instruction.flow_control(), Next | Call | IndirectCall | ConditionalBranch)
@@ -179,6 +98,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::arch::fetch_from;
+
+    fn read_epilogue(code: &[u8], position: usize, is_return: bool) -> Option<FrameShape> {
+        super::super::read_epilogue(fetch_from(code), position as u64, is_return)
+    }
 
     fn fixed(used: u32, frame_pointer: Option<u32>) -> FrameShape {
         FrameShape::Fixed(frame_of(used, frame_pointer))
@@ -217,6 +141,15 @@ mod tests {
         let code = [&[0xc3][..], &PROLOGUE, &PROLOGUE, &EPILOGUE].concat();
         assert_eq!(read_epilogue(&code, 13, true), None);
         assert_eq!(straight_start(&code[..13]), Some(1));
+    }
+
+    #[test]
+    fn the_code_that_ends_a_fiber_never_returns() {
+        // xor %edi,%edi; call *%rax
+        let exit = [0x31, 0xff, 0xff, 0xd0];
+        assert!(ends_fiber(&[&exit[..], &[0xf4], &EPILOGUE].concat(), false));
+        assert!(ends_fiber(&exit, true) && !ends_fiber(&exit, false));
+        assert!(!ends_fiber(&[&PROLOGUE[..], &EPILOGUE].concat(), true) && !ends_fiber(&[0xcc], true));
     }
 
     proptest! {
