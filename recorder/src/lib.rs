@@ -8,6 +8,7 @@ mod error;
 pub mod event;
 mod ids;
 mod kernel;
+mod range_map;
 mod record;
 mod runtimes;
 mod source;

@@ -169,4 +169,12 @@ impl BuildSearch {
         }
         Some(found.with_path(path.to_owned()))
     }
+
+    /// A program of the same name in one of the symbol folders, and its place. Nothing proves that it is the same.
+    pub fn by_name(&self, path: &Path) -> Option<(Image, PathBuf)> {
+        places::in_each(&self.symbol_dirs, path).find_map(|place| {
+            let found = Image::open(&place).ok().filter(|found| found.elf().is_some())?;
+            Some((found.with_path(path.to_owned()), place))
+        })
+    }
 }

@@ -86,7 +86,7 @@ fn by_build_id(build_id: &[u8], symbol_dirs: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// The file name of `path`, in each of the folders.
-fn in_each(folders: &[PathBuf], path: &Path) -> impl Iterator<Item = PathBuf> {
+pub(super) fn in_each(folders: &[PathBuf], path: &Path) -> impl Iterator<Item = PathBuf> {
     folders.iter().filter_map(move |folder| Some(folder.join(path.file_name()?)))
 }
 

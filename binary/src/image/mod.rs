@@ -1,7 +1,9 @@
 //! An executable file as it was when a process mapped it.
 
+mod archive;
 mod cfi;
 mod contents;
+mod definitions;
 mod dynamic;
 mod elf;
 mod exports;
@@ -14,8 +16,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub use archive::member_at;
 pub use cfi::{CallFrameInfo, Row};
 pub use contents::{Contents, Stamp, open_regular};
+pub use definitions::Definitions;
 pub(crate) use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Section, Segment, build_id_in};
 pub use exports::Exports;

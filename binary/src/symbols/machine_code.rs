@@ -1,4 +1,4 @@
-//! Recognises the few instructions of which PLT stubs and the vDSO's entry points are made.
+//! Recognises the few instructions of which PLT stubs and the vDSO's entry points are made, and calls.
 //!
 //! Both architectures are always built in, since the choice depends on the file.
 
@@ -47,6 +47,19 @@ pub(super) fn jump_target(machine: u16, address: u64, code: &[u8]) -> Option<u64
         _ => return None,
     };
     Some(from.wrapping_add_signed(distance.into()))
+}
+
+/// Where the direct calls in `code`, at `address`, lead. Other bytes may pass for calls, but hardly to a symbol.
+pub(super) fn call_targets(machine: u16, address: u64, code: &[u8]) -> Vec<u64> {
+    let call = |offset: usize| {
+        let distance = match (machine, &code[offset..]) {
+            (EM_X86_64, [0xe8, rest @ ..]) => i64::from(word(rest)?.0 as i32) + 5,
+            (EM_AARCH64, rest @ [_, _, _, 0x94..=0x97, ..]) => ((word(rest)?.0 << 6) as i32 >> 4).into(),
+            _ => return None,
+        };
+        Some(address.wrapping_add(offset as u64).wrapping_add_signed(distance))
+    };
+    (0..code.len()).filter_map(call).collect()
 }
 
 fn x86_64_stub(address: u64, code: &[u8]) -> Option<(StubTarget, &[u8])> {

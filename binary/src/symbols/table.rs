@@ -6,7 +6,10 @@ use std::sync::Arc;
 use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::code::Code;
+use super::machine_code;
 use super::paged::Paged;
 use crate::image::{Dynamic, Image};
 
@@ -18,6 +21,8 @@ const MAX_ALIASES: usize = 64;
 const MAX_NESTED: usize = 4096;
 /// How far past a symbol with no size and no unwind entry to look for the next entry.
 const MAX_UNWIND_SEARCH: u64 = 16 << 10;
+/// A local function's callers are in its own source file, and so at most about this far away.
+const CALLER_SEARCH: u64 = 64 << 10;
 
 pub(super) struct SymbolTable {
     image: Arc<Image>,
@@ -59,8 +64,58 @@ impl SymbolTable {
         }
         // A label within a function is no function.
         table.entries.retain(|entry| entry.size != 0 || !entry.is_nested);
+        table.drop_labels_of_unsized_functions();
         table.entries.shrink_to_fit();
         table
+    }
+
+    /// An assembler may give a function no size, and leave a local, untyped symbol for each label in it. Such a
+    /// symbol may also be a function that the linker has made local. It is taken for one if it is called nearby, is
+    /// aligned as functions are, or starts an unwind entry.
+    fn drop_labels_of_unsized_functions(&mut self) {
+        let (mut unsized_function, mut labels, mut called) = (None, Vec::new(), FxHashMap::default());
+        for entry in self.entries.chunk_by(|a, b| a.start == b.start).map(|aliases| &aliases[0]) {
+            let is_within = |outer: &Entry| {
+                // NASM puts a function's name before those of its labels.
+                let is_named_so =
+                    || Some(self.name_of(entry)?.strip_prefix(&self.name_of(outer)?[..])?.starts_with(b"."));
+                let has_own_entry =
+                    || self.image.cfi().function_at(entry.start).is_some_and(|own| own.start == entry.start);
+                // The C runtime's own functions have no size either, and come just before a program's first.
+                let may_be_label = !(entry.start.is_multiple_of(16) || outer.is_local && outer.is_function);
+                let block = entry.start / CALLER_SEARCH;
+                let mut is_called =
+                    || called.entry(block).or_insert_with(|| self.called_near(block)).contains(&entry.start);
+                self.code.end_of(outer.start) == self.code.end_of(entry.start)
+                    && (is_named_so() == Some(true) || may_be_label && !has_own_entry() && !is_called())
+            };
+            if !entry.is_function
+                && entry.is_local
+                && entry.size == 0
+                && unsized_function.is_some_and(is_within)
+            {
+                labels.push(entry.start);
+            } else {
+                unsized_function = Some(entry).filter(|entry| entry.size == 0);
+            }
+        }
+        self.entries.retain(|entry| labels.binary_search(&entry.start).is_err());
+    }
+
+    /// What the code in this block of addresses and its two neighbours calls.
+    fn called_near(&self, block: u64) -> FxHashSet<u64> {
+        let Some(elf) = self.image.elf() else { return FxHashSet::default() };
+        let (from, to) = (block.saturating_sub(1) * CALLER_SEARCH, (block + 2).saturating_mul(CALLER_SEARCH));
+        let calls = elf.sections.iter().filter(|section| section.is_code()).filter_map(|section| {
+            let (start, end) = (from.max(section.address), to.min(section.addresses().end));
+            let code = self.image.read_at_address(start, end.checked_sub(start)?)?;
+            Some(machine_code::call_targets(elf.machine, start, &code))
+        });
+        calls.flatten().collect()
+    }
+
+    fn name_of(&self, entry: &Entry) -> Option<Vec<u8>> {
+        self.string_tables[usize::from(entry.string_table)].string_at(entry.name)
     }
 
     /// The addresses of the innermost symbol that covers `address`.
@@ -84,7 +139,7 @@ impl SymbolTable {
         let first = self.entries.partition_point(|entry| entry.start < start);
         let aliases = self.entries[first..].iter().take_while(|entry| entry.start == start).take(MAX_ALIASES);
         let ranked = aliases.filter_map(|entry| {
-            let mut name = self.string_tables[usize::from(entry.string_table)].string_at(entry.name)?;
+            let mut name = self.name_of(entry)?;
             if let Some(version) = memchr::memchr(b'@', &name) {
                 name.truncate(version);
             }

@@ -26,7 +26,7 @@ pub struct SamplingArgs {
     #[arg(long, value_name = "BYTES", value_parser = stack_size)]
     stack_size: Option<u32>,
 
-    /// Have Node, CPython 3.12+, the JVM and .NET describe their code; this changes their speed
+    /// Have Node, the JVM and .NET describe their code; this changes their speed
     #[arg(long)]
     jit: bool,
 

@@ -264,13 +264,15 @@ impl Names {
         let line =
             source.filter(|source| Some(&source.file) == file.as_ref()).map(|source| source.line).or(line);
         let library = Some(self.fileless_library(&format!("[{}]", category.name())));
+        // The viewer asks for a source file only if some frame in it has an address.
+        let address = file.is_some().then_some(0);
         let function = self.functions.index(Function {
             name: name.into(),
             library,
             file,
             is_script: category != Category::Jit,
         });
-        self.frames.index(Frame { function, category, address: None, line, inline_depth: 0 })
+        self.frames.index(Frame { function, category, address, line, inline_depth: 0 })
     }
 
     fn fileless_library(&mut self, name: &str) -> LibraryIndex {

@@ -266,6 +266,12 @@ fn a_rebuilt_program_is_named_from_the_cache_or_not_at_all() {
     assert_unnamed(import(&lab));
     // A pipe has no build ids: first the inode differs, and then only the time of the contents.
     assert_unnamed(import_with(&lab, "forkprof import pipe.data"));
+    let by_name = import_with(&lab, "forkprof import pipe.data --symbol-dir old");
+    assert!(
+        by_name.ms(&["in_main"]) > 50.0 && by_name.summary.contains("matched by name alone"),
+        "{}",
+        by_name.summary
+    );
     assert_unnamed(import_with(
         &lab,
         "cat imported >old/imported; mv old/imported .; forkprof import pipe.data",

@@ -75,5 +75,6 @@ pub fn is_unnamed(function: &Function) -> bool {
     let offset = name.rsplit_once("+0x").map(|(_, digits)| digits).or_else(|| name.strip_prefix("0x"));
     name == labels::GENERATED
         || name == labels::UNKNOWN
+        || name == labels::JAVA_INTERPRETER && !function.is_script && function.file.is_none()
         || offset.is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit()))
 }

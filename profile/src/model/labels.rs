@@ -16,7 +16,9 @@ pub const OFF_CPU: &str = "[off-cpu]";
 pub const TRUNCATED: &str = "[truncated]";
 /// Code in anonymous memory that no runtime described.
 pub const GENERATED: &str = "[generated code]";
-/// An address in no known mapping.
+/// An address in no known mapping, or frames that could not be found.
 pub const UNKNOWN: &str = "[unknown]";
+/// The JVM's own name for the code that runs any interpreted method.
+pub const JAVA_INTERPRETER: &str = "Interpreter";
 /// Starts the name of a Rust test that only libtest's own table names.
 pub const RUST_TEST: &str = "[test] ";

@@ -19,17 +19,16 @@ impl Runtime {
     pub fn name(self) -> &'static str {
         match self {
             Self::Node => "Node",
-            Self::Python => "Python",
+            Self::Python | Self::OldPython => "Python",
             Self::Java => "the JVM",
             Self::DotNet => ".NET",
-            Self::OldPython => "a Python older than 3.12",
             Self::Ruby => "Ruby",
             Self::Php => "PHP",
             Self::Perl => "Perl",
         }
     }
 
-    /// Whether `--jit` has it write JIT files.
+    /// Whether it can be asked to write JIT files.
     pub fn writes_jit_files(self) -> bool {
         matches!(self, Self::Node | Self::Python | Self::Java | Self::DotNet)
     }

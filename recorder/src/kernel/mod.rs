@@ -5,6 +5,7 @@ pub(crate) mod machine;
 pub(crate) mod mapped_inode;
 mod perf_event;
 mod plan;
+mod process_memory;
 pub(crate) mod procfs;
 pub(crate) mod records;
 mod refusal;
@@ -15,7 +16,8 @@ mod tree_events;
 pub(crate) mod vdso;
 
 pub(crate) use plan::{EventKind, Plan};
+pub(crate) use process_memory::{ProcessMemory, may_read_children, read_memory};
 pub(crate) use refusal::refusal;
-pub(crate) use ring::{Entry, Ring};
+pub(crate) use ring::{Entry, Observer, Ring};
 pub(crate) use rings::Rings;
-pub(crate) use tree_events::{TreeEvents, may_sample_kernel};
+pub(crate) use tree_events::{SAMPLE_SIGNAL, TreeEvents, may_sample_kernel};

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
@@ -63,6 +64,24 @@ impl PerfEvent {
         let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: the descriptor is a perf event's, and these requests take no pointer. They cannot fail on one.
         unsafe { request(self.0.as_raw_fd(), 0) };
+    }
+
+    /// Has each sample send `signal` to one of our threads, or with `None` to nobody. That holds for every task
+    /// that has inherited the event. Unlike a ring's watermark, it can be changed at any time.
+    pub(super) fn signal_samples(&self, signal: Signal, thread: Option<Tid>) {
+        // The libc crate lacks these for glibc.
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let fd = self.0.as_raw_fd();
+        // SAFETY: `F_SETOWN_EX` reads a `struct f_owner_ex`, which is two ints. The other commands take no pointer.
+        unsafe {
+            if let Some(thread) = thread {
+                libc::fcntl(fd, F_SETOWN_EX, [F_OWNER_TID, thread.0 as i32].as_ptr());
+                libc::fcntl(fd, F_SETSIG, signal as i32);
+            }
+            libc::fcntl(fd, libc::F_SETFL, if thread.is_some() { libc::O_ASYNC } else { 0 });
+        }
     }
 
     /// Whether its task, and every task that inherited it, have ended.

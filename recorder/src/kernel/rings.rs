@@ -59,8 +59,12 @@ impl Rings {
         let open = |size, wake_after| {
             cpus.iter().map(|&cpu| Ring::open(cpu, size, wake_after)).collect::<Result<_, _>>()
         };
-        let wake_after = (samples / 4).min(MIB).min(if samples < 2 * MIB { samples / 8 } else { samples });
-        Ok(Self { samples: open(samples, wake_after)?, side_band: open(side_band, 1)? })
+        Ok(Self { samples: open(samples, Self::batch_size(samples))?, side_band: open(side_band, 1)? })
+    }
+
+    /// A ring of samples of this size is drained once it holds so many bytes.
+    pub fn batch_size(size: usize) -> usize {
+        if size < 2 * MIB { size / 8 } else { (size / 4).min(MIB) }
     }
 
     pub fn sample_ring_size(&self) -> usize {

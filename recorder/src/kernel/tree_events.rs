@@ -1,10 +1,12 @@
 //! The inherited events on a process tree.
 
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, RwLock};
 
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 use perf_event_open_sys::bindings as sys;
+use rustc_hash::FxHashMap;
 
 use super::perf_event::{PerfEvent, THIS_THREAD, software_event};
 use super::plan::{EventKind, Plan};
@@ -13,11 +15,17 @@ use crate::error::Error;
 use crate::ids::Tid;
 use crate::record::Cpu;
 
+/// Nothing else uses it, and several that are pending count as one.
+pub(crate) const SAMPLE_SIGNAL: Signal = Signal::SIGSTKFLT;
+
 pub(crate) struct TreeEvents {
     plan: Plan,
     owners: RingOwners,
     events: RwLock<Vec<(EventKind, Cpu, PerfEvent)>>,
     is_sampling: AtomicBool,
+    /// The thread that the samples on each CPU signal, while they do.
+    listeners: Mutex<FxHashMap<Cpu, Tid>>,
+    signals_samples: AtomicBool,
 }
 
 /// Asks the kernel, since neither the uid nor the paranoid level decides it alone.
@@ -35,7 +43,14 @@ pub(crate) fn may_sample_kernel() -> Result<bool, Error> {
 
 impl TreeEvents {
     pub fn new(plan: Plan, owners: RingOwners) -> Self {
-        Self { is_sampling: AtomicBool::new(plan.start_at_exec), plan, owners, events: RwLock::default() }
+        Self {
+            is_sampling: AtomicBool::new(plan.start_at_exec),
+            plan,
+            owners,
+            events: RwLock::default(),
+            listeners: Mutex::default(),
+            signals_samples: AtomicBool::new(false),
+        }
     }
 
     pub fn plan(&self) -> Plan {
@@ -74,7 +89,38 @@ impl TreeEvents {
             }
         }
         self.events.write().map_err(|_| Errno::EIO)?.append(&mut opened);
+        if self.signals_samples() {
+            self.update_signals(None);
+        }
         Ok(())
+    }
+
+    /// Makes the calling thread the one that this CPU's samples signal.
+    pub fn listen(&self, cpu: Cpu) {
+        if let Ok(mut listeners) = self.listeners.lock() {
+            listeners.insert(cpu, Tid(nix::unistd::gettid().as_raw() as u32));
+        }
+        self.update_signals(Some(cpu));
+    }
+
+    pub fn set_signalling(&self, on: bool) {
+        self.signals_samples.store(on, Ordering::SeqCst);
+        self.update_signals(None);
+    }
+
+    /// Whether each sample sends [`SAMPLE_SIGNAL`]. It then also wakes whoever polls its ring.
+    pub fn signals_samples(&self) -> bool {
+        self.signals_samples.load(Ordering::SeqCst)
+    }
+
+    fn update_signals(&self, only: Option<Cpu>) {
+        let (Ok(listeners), Ok(events)) = (self.listeners.lock(), self.events.read()) else { return };
+        let is_on = self.signals_samples();
+        for (kind, cpu, event) in events.iter().filter(|(_, cpu, _)| only.is_none_or(|only| only == *cpu)) {
+            if matches!(kind, EventKind::Tick | EventKind::Burst | EventKind::SwitchStacks) {
+                event.signal_samples(SAMPLE_SIGNAL, listeners.get(cpu).copied().filter(|_| is_on));
+            }
+        }
     }
 
     pub fn set_enabled(&self, kind: EventKind, enabled: bool) {

@@ -40,7 +40,9 @@ pub fn runtime_in(image: &Image) -> Option<Runtime> {
     let is_exported =
         |signature: &&Signature| exports.as_ref().is_some_and(|exports| exports.contains(signature.symbol));
     let found = SIGNATURES.iter().find(is_exported);
-    found.or_else(|| in_static_build(image)).map(|signature| signature.runtime)
+    // From 3.10 on, this section shows even a CPython that is linked into a program of any name.
+    let by_section = || image.elf()?.section(".PyRuntime").map(|_| Runtime::Python);
+    found.or_else(|| in_static_build(image)).map(|signature| signature.runtime).or_else(by_section)
 }
 
 /// A static build exports nothing. To read all its symbols' names is slow, so its own name must suggest it.

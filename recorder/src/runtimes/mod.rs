@@ -1,11 +1,16 @@
-//! JIT files, in which a process describes itself: perf maps, jitdumps and marker files.
+//! How managed runtimes name their code.
 //!
-//! Each parser takes its file piece by piece, as it grows.
+//! Some describe it in JIT files: perf maps, jitdumps and marker files. Each parser takes its file piece by piece, as
+//! it grows. Others are read in the memory of their process, and each of those has a folder.
 
+pub(crate) mod cpython;
+pub(crate) mod hotspot;
 mod identify;
+pub(crate) mod interpreter;
 mod jitdump;
 mod lines;
 mod marker_file;
+pub(crate) mod memory;
 mod options;
 mod perf_map;
 
@@ -19,6 +24,24 @@ pub(crate) use options::{jit_environment, was_asked_by_user};
 
 use crate::event::SourceLine;
 use forkprof_binary::image::CallFrameInfo;
+
+/// The runtimes in one process whose memory is read at each sample.
+#[derive(Default, Clone)]
+pub(crate) struct Residents {
+    pub interpreter: Option<Arc<dyn interpreter::Interpreter>>,
+    pub jvm: Option<Arc<hotspot::Jvm>>,
+}
+
+impl Residents {
+    /// A JVM forks only to exec.
+    pub fn fork(&self) -> Self {
+        Self { interpreter: self.interpreter.clone(), jvm: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.interpreter.is_none() && self.jvm.is_none()
+    }
+}
 
 pub(crate) enum JitEntry {
     Code { start: u64, code: Arc<JitCode> },
@@ -139,6 +162,14 @@ pub mod fuzzing {
 
     pub fn jitdump(bytes: &[u8]) {
         check(Format::Jitdump, bytes);
+    }
+
+    pub fn cpython(memory: &[u8]) {
+        super::cpython::read_any(memory);
+    }
+
+    pub fn hotspot(memory: &[u8]) {
+        super::hotspot::read_any(memory);
     }
 
     pub fn marker_file(bytes: &[u8]) {

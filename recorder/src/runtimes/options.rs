@@ -13,15 +13,16 @@ const OPTIONS: [(&str, &str); 2] = [
     ),
 ];
 /// Variables that `--jit` sets unless the user has.
-const SWITCHES: [(&str, &str); 4] = [
-    // Not CPython's jitdump, which it buffers: a fork corrupts it, and a pool's workers never flush theirs.
-    ("PYTHONPERFSUPPORT", "1"),
+const SWITCHES: [(&str, &str); 3] = [
     // Only .NET's jitdump names precompiled code. .NET 10 abandons it at its first whole block of stubs.
     ("DOTNET_PerfMapEnabled", "1"),
     ("DOTNET_PerfMapStubGranularity", "2"),
     // A method that is replaced while it runs hides its caller from the chain of frame pointers.
     ("DOTNET_TC_QuickJitForLoops", "0"),
 ];
+/// Where CPython's frames cannot be read, it must name them itself, which slows its calls. Not by its jitdump, which
+/// it buffers: a fork corrupts that, and a pool's workers never flush theirs.
+const PYTHON_SWITCH: (&str, &str) = ("PYTHONPERFSUPPORT", "1");
 
 /// Whether the runtime would have written its files without `--jit`, given a process's arguments and
 /// its environment, as `/proc` has it.
@@ -74,12 +75,16 @@ fn before_script(arguments: &[String]) -> &[String] {
 }
 
 /// What to set so that every runtime describes its code, given the user's own variables.
-pub(crate) fn jit_environment(current: impl Fn(&str) -> Option<OsString>) -> Vec<(&'static str, OsString)> {
+pub(crate) fn jit_environment(
+    may_read_memory: bool,
+    current: impl Fn(&str) -> Option<OsString>,
+) -> Vec<(&'static str, OsString)> {
     let options = OPTIONS.into_iter().map(|(name, ours)| {
         let parts: Vec<OsString> = [ours.into()].into_iter().chain(current(name)).collect();
         (name, parts.join(OsStr::new(" ")))
     });
-    let switches = SWITCHES.into_iter().filter(|(name, _)| current(name).is_none());
+    let switches = SWITCHES.into_iter().chain((!may_read_memory).then_some(PYTHON_SWITCH));
+    let switches = switches.filter(|(name, _)| current(name).is_none());
     options.chain(switches.map(|(name, value)| (name, value.into()))).collect()
 }
 
@@ -89,13 +94,20 @@ mod tests {
 
     #[test]
     fn the_users_settings_are_kept() {
-        let set = jit_environment(|name| {
+        let set = jit_environment(false, |name| {
             matches!(name, "NODE_OPTIONS" | "PYTHONPERFSUPPORT").then(|| "mine".into())
         });
         let value =
             |name| set.iter().find(|&&(set, _)| set == name).map(|(_, value)| value.to_str().unwrap());
         assert_eq!(value("NODE_OPTIONS"), Some("--perf-basic-prof --interpreted-frames-native-stack mine"));
         assert_eq!((value("PYTHONPERFSUPPORT"), value("DOTNET_PerfMapEnabled")), (None, Some("1")));
+    }
+
+    #[test]
+    fn python_is_slowed_only_where_it_cannot_be_read() {
+        let has_switch =
+            |may_read| jit_environment(may_read, |_| None).iter().any(|(name, _)| *name == PYTHON_SWITCH.0);
+        assert!(has_switch(false) && !has_switch(true));
     }
 
     #[test]

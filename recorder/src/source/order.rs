@@ -13,11 +13,16 @@ impl Orderer {
         self.pending.push(record);
     }
 
-    /// The records up to and including `watermark`.
-    pub fn release(&mut self, watermark: u64) -> impl Iterator<Item = Record> {
+    /// All that it holds, in order.
+    pub fn sorted(&mut self) -> &mut [Record] {
         // Each ring's records are a sorted run, and this sort merges runs.
         self.pending.sort_by_key(|record| record.time);
-        let ready = self.pending.partition_point(|record| record.time <= watermark);
+        &mut self.pending
+    }
+
+    /// The records up to and including `watermark`.
+    pub fn release(&mut self, watermark: u64) -> impl Iterator<Item = Record> {
+        let ready = self.sorted().partition_point(|record| record.time <= watermark);
         self.pending.drain(..ready)
     }
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::frames::{Frames, Output};
 use super::jit::Jit;
-use super::range_map::RangeMap;
 use crate::arch::Doubt;
 use crate::event::{FrameId, Module};
-use crate::record::{MappedFile, Mapping};
+use crate::range_map::RangeMap;
+use crate::record::{MappedFile, Mapping, ProgramId};
+use crate::runtimes::Residents;
 use crate::unwind::{CfiSource, Code, FrameInfo, UnwindRule};
 use forkprof_binary::image::Row;
 use forkprof_profile::model::Runtime;
+use rustc_hash::FxHashMap;
 
 #[derive(Clone)]
 struct Backing {
@@ -23,15 +25,21 @@ struct Backing {
 pub(super) struct AddressSpace {
     mappings: Arc<RangeMap<Backing>>,
     pub jit: Jit,
+    pub program: Option<ProgramId>,
+    pub residents: Residents,
+    /// By the address of their `Method`.
+    pub java_methods: FxHashMap<u64, Arc<str>>,
 }
 
 impl AddressSpace {
     pub fn fork(&self) -> Self {
-        Self { mappings: self.mappings.clone(), jit: self.jit.fork() }
+        let (mappings, jit, residents) = (self.mappings.clone(), self.jit.fork(), self.residents.fork());
+        Self { mappings, jit, program: self.program, residents, java_methods: FxHashMap::default() }
     }
 
     pub fn map(&mut self, mapping: Mapping) {
         let origin = mapping.addresses.start.wrapping_sub(mapping.file_offset);
+        self.program = mapping.new_program(self.program).or(self.program);
         self.jit.runtime = self.jit.runtime.or_else(|| mapping.file.as_ref()?.runtime());
         Arc::make_mut(&mut self.mappings).insert(mapping.addresses, Backing { origin, file: mapping.file });
     }
@@ -50,6 +58,10 @@ impl AddressSpace {
     pub fn is_mapped(&self, address: u64) -> bool {
         // `perf inject --jit` drops the mappings that hold generated code.
         self.mappings.get(address).is_some() || self.jit.covers(address)
+    }
+
+    pub fn is_generated(&self, address: u64) -> bool {
+        self.file_at(address).is_none()
     }
 
     /// The file that is mapped at `address`, and the offset in it.

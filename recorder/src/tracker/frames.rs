@@ -139,7 +139,12 @@ impl Frames {
         self.modules.get(&file.id)?.finder.as_ref()?.row_at(address, source, &mut self.cfi_context)
     }
 
-    pub fn rule_from_code(&mut self, file: &MappedFile, info: &FrameInfo, is_return: bool) -> Option<UnwindRule> {
+    pub fn rule_from_code(
+        &mut self,
+        file: &MappedFile,
+        info: &FrameInfo,
+        is_return: bool,
+    ) -> Option<UnwindRule> {
         let Module { finder, rules_from_code, .. } = self.modules.get_mut(&file.id)?;
         let finder = finder.as_ref()?;
         let rule = rules_from_code.entry((info.address, is_return));

@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::frames::{Output, UNDEFINED};
-use super::range_map::RangeMap;
 use crate::arch::{self, CallSite, Doubt, FrameShape};
 use crate::event::{Event, FrameId, Place};
+use crate::range_map::RangeMap;
 use crate::runtimes::JitCode;
 use crate::unwind::{CfiSource, FrameInfo, UnwindRule};
 use forkprof_binary::image::CallFrameInfo;

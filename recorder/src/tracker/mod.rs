@@ -5,22 +5,25 @@
 
 mod address_space;
 mod cpu_time;
+mod depth;
 mod frames;
 mod jit;
 mod loader;
 mod processes;
-mod range_map;
+mod scripts;
 mod stacks;
 #[cfg(test)]
 mod tests;
 mod threads;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::event::{Ending, Event};
 use crate::ids::{Pid, Task};
-use crate::record::{Body, BurstState, Record, Sample, Trigger};
-use crate::runtimes::JitEntry;
+use crate::record::{Body, BurstState, DepthNews, Record, Sample, Trigger};
+use crate::runtimes::hotspot::JavaName;
+use crate::runtimes::{JitCode, JitEntry};
 use cpu_time::{CpuTime, Timing};
 use frames::{Frames, Output};
 use processes::Processes;
@@ -120,6 +123,12 @@ impl Tracker {
                 }
             }
             Body::JitEntry { task, entry } => self.jit_entry(time, task, *entry),
+            Body::Residents { pid, residents } => {
+                if let Some(process) = processes.get_mut(pid) {
+                    process.space.residents = *residents;
+                }
+            }
+            Body::JavaNames { pid, names } => self.name_java(time, pid, names),
             Body::Memory { pid, resident_kib, peak_kib } => {
                 output.push(Event::Memory { time, pid, resident_kib, peak_kib });
             }
@@ -169,6 +178,10 @@ impl Tracker {
         self.processes.threads.cpu_time.take_unseen_time()
     }
 
+    pub fn take_depth_news(&mut self) -> Vec<DepthNews> {
+        std::mem::take(&mut self.stacks.depths.news)
+    }
+
     fn sample(&mut self, time: u64, sample: &Sample) {
         let Self { processes, stacks, output, .. } = self;
         let task @ Task { pid, tid } = sample.raw.task;
@@ -189,8 +202,8 @@ impl Tracker {
         if kind.is_none() && sample.trigger != Trigger::Switch {
             return;
         }
-        let frames = stacks.unwind(sample, processes.get_mut(pid), output);
-        let Some(thread) = processes.threads.get_mut(tid) else { return };
+        let Some((thread, process)) = processes.task_mut(task) else { return };
+        let frames = stacks.unwind(sample, process, &mut thread.hints, output);
         match kind {
             None => frames.clone_into(&mut thread.blocking_stack),
             Some(kind) => {
@@ -210,6 +223,19 @@ impl Tracker {
                     self.output.push(Event::Compiled { time, pid, name: code.name.clone() });
                 }
                 process.space.jit.load(start, code, time, &mut self.output);
+            }
+        }
+    }
+
+    fn name_java(&mut self, time: u64, pid: Pid, names: Vec<JavaName>) {
+        let Some(space) = self.processes.get_mut(pid).map(|process| &mut process.space) else { return };
+        for name in names {
+            match name {
+                JavaName::Method(address, name) => drop(space.java_methods.insert(address, name)),
+                JavaName::Code(addresses, name) => {
+                    let code = JitCode { size: addresses.end - addresses.start, name, ..JitCode::default() };
+                    space.jit.load(addresses.start, Arc::new(code), time, &mut self.output);
+                }
             }
         }
     }

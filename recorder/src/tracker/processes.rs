@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::address_space::AddressSpace;
 use super::frames::Output;
 use super::loader::{self, is_loader};
-use super::threads::Threads;
+use super::threads::{Thread, Threads};
 use crate::event::{Ending, Event, Origin};
 use crate::ids::{Pid, Task, Tid};
 use crate::record::{Cpu, Mapping, Snapshot};
@@ -64,6 +64,11 @@ impl Processes {
 
     pub fn get_mut(&mut self, pid: Pid) -> Option<&mut Process> {
         self.live.get_mut(&pid)
+    }
+
+    /// A task's thread, and its process.
+    pub fn task_mut(&mut self, task: Task) -> Option<(&mut Thread, Option<&mut Process>)> {
+        Some((self.threads.get_mut(task.tid)?, self.live.get_mut(&task.pid)))
     }
 
     /// Whether this is the recorder, or its child before the exec of the command.

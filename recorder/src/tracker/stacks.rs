@@ -1,34 +1,50 @@
 //! Turns a sample into a stack of frames.
 
+use std::sync::Arc;
+
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
 
-use super::address_space::Resolver;
+use super::address_space::{AddressSpace, Resolver};
+use super::depth::{Depths, HintState};
 use super::frames::{Frames, Output};
 use super::processes::Process;
+use super::scripts::{Native, Scripts};
 use crate::cursor::words;
 use crate::event::FrameId;
 use crate::record::Sample;
-use crate::unwind::{Registers, Stack, Walk};
+use crate::unwind::{Registers, Stack, Visit, Walk};
 
 pub(super) struct Stacks {
     pub frames: Frames,
-    /// The latest stack, kept for its memory.
+    pub depths: Depths,
+    scripts: Scripts,
+    /// These two are of the latest stack, and are kept for their memory.
     scratch: Vec<FrameId>,
+    visits: Vec<Visit>,
+}
+
+/// How a stack ends.
+enum End {
+    Root,
+    /// With the size of the stack window, if that was too small.
+    Truncated(Option<u32>),
 }
 
 impl Stacks {
     pub fn new(frames: Frames) -> Self {
-        Self { frames, scratch: Vec::new() }
+        let (depths, scripts) = Default::default();
+        Self { frames, depths, scripts, scratch: Vec::new(), visits: Vec::new() }
     }
 
     /// The sample's frames, leaf first.
     pub fn unwind(
         &mut self,
-        Sample { raw, buffer, .. }: &Sample,
+        sample: &Sample,
         process: Option<&mut Process>,
+        hints: &mut HintState,
         output: &mut Output,
     ) -> &[FrameId] {
-        let bytes = &buffer.bytes;
+        let (raw, bytes) = (&sample.raw, &sample.buffer.bytes);
         let ip = raw.ip.map(u64::to_le_bytes);
         let (kernel, user) = match (split_callchain(&bytes[raw.callchain.clone()]), &ip) {
             (([], user), Some(ip)) if raw.in_kernel => (&ip[..], user),
@@ -36,43 +52,102 @@ impl Stacks {
             (both, _) => both,
         };
         self.scratch.clear();
+        self.visits.clear();
         for (depth, address) in words(kernel).enumerate() {
             self.scratch.push(self.frames.kernel(address.wrapping_sub((depth > 0).into()), output));
         }
         let registers = Registers::from_sample(raw.register_mask, &bytes[raw.registers.clone()]);
         let pc = registers.map(|registers| registers.pointers().pc).or_else(|| words(user).next());
-        let mut too_small_window = None;
-        let is_rooted = match (process, pc) {
+        let end = match (process, pc) {
             (Some(process), Some(pc)) => {
                 process.was_sampled = true;
                 process.is_in_exec &= raw.in_kernel;
                 // The kernel is still loading the program, which has no stack yet.
                 let is_loading = raw.in_kernel && (process.is_in_exec || !process.space.is_mapped(pc));
-                let mut code = Resolver::new(&mut process.space, &mut self.frames, output);
-                let mut walk = Walk { code: &mut code, chain: user, frames: &mut self.scratch };
                 match registers {
-                    _ if is_loading => true,
+                    _ if is_loading => End::Root,
                     Some(registers) => {
-                        let (address, bytes) = (registers.pointers().sp, &bytes[raw.stack.clone()]);
-                        let stack = Stack::new(address, bytes, raw.stack_is_complete);
-                        let is_rooted = walk.unwind(&registers, &stack);
-                        too_small_window = stack.was_too_small().then_some(bytes.len() as u32);
-                        is_rooted
+                        self.unwind_user(sample, (&registers, user), &mut process.space, hints, output)
                     }
                     None => {
-                        too_small_window = Some(0);
-                        walk.follow_chain()
+                        let is_rooted =
+                            self.walk(&mut process.space, user, output, |walk| walk.follow_chain());
+                        if is_rooted { End::Root } else { End::Truncated(Some(0)) }
                     }
                 }
             }
-            _ => !raw.callchain.is_empty(),
+            _ if raw.callchain.is_empty() => End::Truncated(None),
+            _ => End::Root,
         };
-        if self.scratch.is_empty() {
-            self.scratch.push(self.frames.unknown(output));
-        } else if !is_rooted {
-            self.scratch.push(self.frames.truncated(too_small_window, output));
+        match end {
+            _ if self.scratch.is_empty() => self.scratch.push(self.frames.unknown(output)),
+            End::Truncated(window) => self.scratch.push(self.frames.truncated(window, output)),
+            End::Root => {}
         }
         &self.scratch
+    }
+
+    fn walk(
+        &mut self,
+        space: &mut AddressSpace,
+        chain: &[u8],
+        output: &mut Output,
+        go: impl FnOnce(&mut Walk<'_, Resolver<'_>>) -> bool,
+    ) -> bool {
+        let code = &mut Resolver::new(space, &mut self.frames, output);
+        go(&mut Walk { code, chain, frames: &mut self.scratch, visits: &mut self.visits })
+    }
+
+    fn unwind_user(
+        &mut self,
+        sample: &Sample,
+        (registers, chain): (&Registers, &[u8]),
+        space: &mut AddressSpace,
+        hints: &mut HintState,
+        output: &mut Output,
+    ) -> End {
+        let (raw, peek) = (&sample.raw, sample.peek.as_deref());
+        let mut stack = Stack::new(
+            registers.pointers().sp,
+            &sample.buffer.bytes[raw.stack.clone()],
+            raw.stack_is_complete,
+        );
+        stack.pieces = peek.map_or(&[], |peek| &peek.pieces);
+        let is_rooted = self.walk(space, chain, output, |walk| walk.unwind(registers, &stack));
+
+        let (has_pieces, is_cut) = (!stack.pieces.is_empty(), !is_rooted && stack.was_overrun());
+        if let Some(program) = space.program {
+            self.depths.count(program, if has_pieces { stack.was_left() } else { is_cut });
+        }
+        if has_pieces && is_rooted {
+            self.depths.note_whole(raw.task, hints, &self.visits);
+        } else if has_pieces && is_cut {
+            self.depths.note_miss(raw.task, hints);
+        }
+
+        if let Some(jvm) = &space.residents.jvm {
+            for visit in &self.visits {
+                let method = visit.fp.and_then(|fp| jvm.method_of(visit.address, fp, &stack));
+                if let Some(name) = method.and_then(|method| space.java_methods.get(&method)) {
+                    self.scratch[visit.index] = output.shared_frame(name);
+                }
+            }
+        }
+        if let Some(interpreter) = &space.residents.interpreter {
+            // Just after an exec, the reader may still have taken the process for its earlier program.
+            let read =
+                peek.and_then(|peek| peek.script.as_ref()).filter(|(read, _)| Arc::ptr_eq(read, interpreter));
+            let gap = self.frames.unknown(output);
+            let native = Native { frames: &mut self.scratch, visits: &self.visits, is_rooted, gap };
+            let is_generated = |address| space.is_generated(address);
+            self.scripts.merge(&**interpreter, read.map(|(_, script)| script), native, is_generated, output);
+        }
+        let is_window_small = is_cut && !stack.is_complete;
+        if is_rooted {
+            End::Root
+        } else {
+            End::Truncated(is_window_small.then_some(stack.bytes.len() as u32))
+        }
     }
 }
 

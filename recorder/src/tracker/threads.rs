@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cpu_time::CpuTime;
+use super::depth::HintState;
 use super::frames::Output;
 use crate::event::{Event, FrameId, StackChange};
 use crate::ids::{Pid, Task, Tid};
@@ -25,6 +26,7 @@ pub(super) struct Thread {
     blocked_since: Option<u64>,
     /// Leaf first; empty where the kernel gave none.
     pub blocking_stack: Vec<FrameId>,
+    pub hints: HintState,
     /// The id of the perf event whose samples count, by CPU and trigger: attaching can give a new thread two.
     event_ids: Vec<(Cpu, Trigger, u64)>,
 }
@@ -58,6 +60,7 @@ impl Threads {
             last_stack: Vec::new(),
             blocked_since: None,
             blocking_stack: Vec::new(),
+            hints: HintState::default(),
             event_ids: Vec::new(),
         };
         self.live.insert(tid, thread);

@@ -35,8 +35,8 @@ mod walk;
 
 pub(crate) use rule::{CfiSource, FrameInfo, UnwindRule};
 pub(crate) use rule_finder::RuleFinder;
-pub(crate) use state::{Registers, Stack};
-pub(crate) use walk::Walk;
+pub(crate) use state::{Piece, Registers, Stack};
+pub(crate) use walk::{Visit, Walk};
 
 use crate::event::FrameId;
 use forkprof_binary::image::Row;

@@ -48,7 +48,14 @@ pub(crate) enum UnwindRule {
 impl UnwindRule {
     /// Whether the frame is known to end in a return address.
     pub(super) fn has_caller(self) -> bool {
-        matches!(self, Self::Cfi(..) | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Inferred { .. } | Self::Realigned(_))
+        matches!(
+            self,
+            Self::Cfi(..)
+                | Self::CfiAllRegisters(_)
+                | Self::Go { .. }
+                | Self::Inferred { .. }
+                | Self::Realigned(_)
+        )
     }
 
     pub(super) fn is_cfi(self) -> bool {
@@ -59,7 +66,9 @@ impl UnwindRule {
     pub(super) fn needs_sp(self) -> bool {
         match self {
             Self::Cfi(frame, _) | Self::Inferred { frame, .. } => frame.base == Base::Sp,
-            Self::Signal | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Realigned(_) | Self::Clone => true,
+            Self::Signal | Self::CfiAllRegisters(_) | Self::Go { .. } | Self::Realigned(_) | Self::Clone => {
+                true
+            }
             _ => false,
         }
     }

@@ -1,6 +1,7 @@
 //! A thread's registers and stack, as far as a sample holds them.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use crate::arch::{self, Pointers};
 use crate::cursor::words;
@@ -69,40 +70,78 @@ impl Registers {
     }
 }
 
-/// The copy of the top of a stack.
+/// A part of a stack that was read apart from its sample. It starts and ends at whole words.
+#[derive(Clone)]
+pub(crate) struct Piece {
+    pub address: u64,
+    pub bytes: Arc<[u8]>,
+}
+
+/// The copy of the top of a stack, and any pieces from beyond it.
 pub(crate) struct Stack<'a> {
     pub address: u64,
     pub bytes: &'a [u8],
-    /// Whether no memory follows the copy.
+    /// Whether the copy ends because no page follows, or none that has been touched.
     pub is_complete: bool,
-    /// Whether a read has failed just beyond the copy.
+    /// Sorted.
+    pub pieces: &'a [Piece],
+    /// Whether the unwinder has asked for a word just beyond the copy, and whether it has had to do without one.
+    was_left: Cell<bool>,
     was_overrun: Cell<bool>,
 }
 
 impl<'a> Stack<'a> {
-    /// An address further than this beyond the copy is taken to be on another stack.
-    const LARGEST_FRAME: u64 = 1 << 20;
+    /// An address further than this beyond the copy is taken to be on another stack. It is the usual `ulimit -s`.
+    pub const REACH: u64 = 8 << 20;
 
     pub fn new(address: u64, bytes: &'a [u8], is_complete: bool) -> Self {
-        Self { address, bytes, is_complete, was_overrun: Cell::new(false) }
-    }
-
-    pub fn read(&self, address: u64) -> Option<u64> {
-        let word = self.bytes_from(address).and_then(<[u8]>::first_chunk);
-        if word.is_none()
-            && address.wrapping_sub(self.address) < self.bytes.len() as u64 + Self::LARGEST_FRAME
-        {
-            self.was_overrun.set(true);
+        Self {
+            address,
+            bytes,
+            is_complete,
+            pieces: &[],
+            was_left: Cell::new(false),
+            was_overrun: Cell::new(false),
         }
-        word.map(|&word| u64::from_le_bytes(word))
     }
 
-    /// Whether a larger copy would have held something that the unwinder asked for.
-    pub fn was_too_small(&self) -> bool {
-        self.was_overrun.get() && !self.is_complete
+    /// A word that the unwinder needs.
+    pub fn read(&self, address: u64) -> Option<u64> {
+        let (word, copied) = (self.word(address), self.bytes.len() as u64);
+        if (copied.saturating_sub(7)..copied + Self::REACH).contains(&address.wrapping_sub(self.address)) {
+            self.was_left.set(true);
+            self.was_overrun.set(self.was_overrun.get() || word.is_none());
+        }
+        word
     }
 
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.bytes_from(address)?.first_chunk().map(|&word| u64::from_le_bytes(word))
+    }
+
+    pub fn was_left(&self) -> bool {
+        self.was_left.get()
+    }
+
+    pub fn was_overrun(&self) -> bool {
+        self.was_overrun.get()
+    }
+
+    /// To the end of the part that holds `address`.
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
-        self.bytes.get(usize::try_from(address.checked_sub(self.address)?).ok()?..)
+        let from =
+            |start: u64, bytes: &'a [u8]| bytes.get(usize::try_from(address.checked_sub(start)?).ok()?..);
+        from(self.address, self.bytes).filter(|rest| rest.len() >= 8).or_else(|| {
+            let piece =
+                self.pieces[..self.pieces.partition_point(|piece| piece.address <= address)].last()?;
+            from(piece.address, &piece.bytes)
+        })
+    }
+
+    /// Each with its address. They may overlap.
+    pub fn parts(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        [(self.address, self.bytes)]
+            .into_iter()
+            .chain(self.pieces.iter().map(|piece| (piece.address, &*piece.bytes)))
     }
 }

@@ -55,8 +55,9 @@ impl Program {
     fn unwind_from(&mut self, registers: &Registers, stack: &[u64], chain: &[u64]) -> (Vec<u64>, bool) {
         let bytes = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let mut frames = Vec::new();
-        let is_rooted = Walk { code: self, chain: &bytes(chain), frames: &mut frames }
-            .unwind(registers, &Stack::new(STACK, &bytes(stack), true));
+        let is_rooted =
+            Walk { code: self, chain: &bytes(chain), frames: &mut frames, visits: &mut Vec::new() }
+                .unwind(registers, &Stack::new(STACK, &bytes(stack), true));
         (frames.iter().map(|frame| frame.0.into()).collect(), is_rooted)
     }
 }
@@ -351,7 +352,10 @@ fn a_captured_stack_has_the_functions_that_were_running() {
     let (mut code, mut registers, mut frames) = (OwnCode::new(), Registers::NONE, Vec::new());
     registers.move_to(pointers);
     let stack = Stack::new(pointers.sp, &bytes, false);
-    assert!(!Walk { code: &mut code, chain: &[], frames: &mut frames }.unwind(&registers, &stack));
+    assert!(
+        !Walk { code: &mut code, chain: &[], frames: &mut frames, visits: &mut Vec::new() }
+            .unwind(&registers, &stack)
+    );
 
     let function = |pc: u64| code.image.cfi().function_at(code.stated(pc).unwrap()).unwrap();
     let found: Vec<_> = frames.iter().map(|frame| function(code.pcs[frame.0 as usize])).collect();

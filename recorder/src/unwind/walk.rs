@@ -8,8 +8,8 @@ use crate::arch::{self, CallSite, Doubt, FixedFrame, Pointers};
 use crate::cursor::words;
 use crate::event::FrameId;
 
-/// More than the largest window can hold, so only a loop reaches it.
-const MAX_FRAMES: usize = 8192;
+/// The smallest frames fill 1 MiB with this many.
+const MAX_FRAMES: usize = 65_536;
 /// Both ABIs align the stack pointer to this at a call.
 const STACK_ALIGNMENT: u64 = 16;
 
@@ -20,6 +20,20 @@ pub(crate) struct Walk<'a, C> {
     pub chain: &'a [u8],
     /// Receives the frames, leaf first.
     pub frames: &'a mut Vec<FrameId>,
+    /// Receives one for each of those frames but the gaps.
+    pub visits: &'a mut Vec<Visit>,
+}
+
+/// Where the walk found a frame.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Visit {
+    /// Among the frames.
+    pub index: usize,
+    /// In the instruction that was running, or in the call.
+    pub address: u64,
+    /// Both are unknown for a frame from the kernel's chain.
+    pub sp: Option<u64>,
+    pub fp: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,6 +105,7 @@ impl<C: Code> Walk<'_, C> {
         let mut end = self.walk(registers, stack, false);
         if end == End::NeedsAllRegisters {
             self.frames.truncate(kept);
+            self.visits.clear();
             end = self.walk(registers, stack, true);
         }
         end == End::Root
@@ -119,6 +134,9 @@ impl<C: Code> Walk<'_, C> {
             return End::Truncated;
         };
         while self.frames.len() < MAX_FRAMES {
+            let Pointers { pc, sp, fp, .. } = cursor.registers.pointers();
+            let (address, sp) = (pc.wrapping_sub(cursor.is_return.into()), cursor.has_exact_sp.then_some(sp));
+            self.visits.push(Visit { index: self.frames.len(), address, sp, fp: Some(fp) });
             self.frames.push(info.frame);
             info = match self.caller(&info, &mut cursor, sampled, stack) {
                 Ok(caller) => caller,
@@ -138,6 +156,11 @@ impl<C: Code> Walk<'_, C> {
     ) -> Result<FrameInfo, End> {
         let from = *cursor;
         let has_stepped = self.try_rule(info, cursor, stack)?;
+        // In a deep recursion, frame after frame returns to the same place.
+        let is_same = from.is_return && cursor.registers.get(arch::PC) == from.registers.get(arch::PC);
+        if has_stepped && is_same && info.rule.is_cfi() {
+            return Ok(*info);
+        }
         if has_stepped && let Some(caller) = self.confirm(cursor) {
             return Ok(caller);
         }
@@ -231,7 +254,9 @@ impl<C: Code> Walk<'_, C> {
             }
             UnwindRule::Realigned(frame) => {
                 let registers = cursor.registers;
-                if registers.get(frame.return_address.anchor.register).is_none() && !cursor.keeps_all_registers {
+                if registers.get(frame.return_address.anchor.register).is_none()
+                    && !cursor.keeps_all_registers
+                {
                     return Err(End::NeedsAllRegisters);
                 }
                 cursor.advance(frame.step(|register| registers.get(register), read), CallCheck::AnyCall, true)
@@ -349,7 +374,8 @@ impl<C: Code> Walk<'_, C> {
             Some([rest.next()?, rest.next()?]).filter(|_| here.fp >= here.sp)
         };
         let returns = in_copy.or_else(in_chain);
-        returns.is_some_and(|pcs| pcs.iter().all(|pc| self.code.call_before(pc & arch::ADDRESS_MASK).is_some()))
+        returns
+            .is_some_and(|pcs| pcs.iter().all(|pc| self.code.call_before(pc & arch::ADDRESS_MASK).is_some()))
     }
 
     /// Which of the chain's entries comes from the record at the cursor's frame pointer.
@@ -399,6 +425,8 @@ impl<C: Code> Walk<'_, C> {
                 // The chain has passed over at least the caller of this frame.
                 self.frames.push(self.code.unknown_frame());
             }
+            let address = (pc & arch::ADDRESS_MASK).wrapping_sub(1);
+            self.visits.push(Visit { index: self.frames.len(), address, sp: None, fp: None });
             self.frames.push(caller.frame);
             if caller.rule == UnwindRule::Root {
                 return End::Root;

@@ -97,7 +97,11 @@ impl Path {
 }
 
 /// Follows the code from `position` to a return, by the way with the fewest calls.
-pub fn read_epilogue(mut fetch: impl FnMut(u64) -> Fetched, position: u64, is_return: bool) -> Option<FrameShape> {
+pub fn read_epilogue(
+    mut fetch: impl FnMut(u64) -> Fetched,
+    position: u64,
+    is_return: bool,
+) -> Option<FrameShape> {
     let mut start = Path::new(position);
     if is_return {
         start.link.value = Value::Lost;
@@ -105,11 +109,12 @@ pub fn read_epilogue(mut fetch: impl FnMut(u64) -> Fetched, position: u64, is_re
     let mut paths = VecDeque::from([start]);
     let (mut seen, mut by_tail_call) = (FxHashSet::default(), None);
     while let Some(mut path) = paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
-        let Some([a, b, c, d, ..]) = fetch(path.position).filter(|_| seen.insert(path.position)) else { continue };
+        let Some([a, b, c, d, ..]) = fetch(path.position).filter(|_| seen.insert(path.position)) else {
+            continue;
+        };
         let instruction = decode(u32::from_le_bytes([a, b, c, d]));
         path.apply(instruction);
-        let after =
-            |distance: i64| Path { position: path.position.wrapping_add_signed(distance), ..path };
+        let after = |distance: i64| Path { position: path.position.wrapping_add_signed(distance), ..path };
         match instruction {
             Instruction::Return if path.frame().is_some() => return path.frame().map(FrameShape::Fixed),
             Instruction::Return | Instruction::DeadEnd => {}

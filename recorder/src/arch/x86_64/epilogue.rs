@@ -179,8 +179,12 @@ impl Machine {
                 self.store(path, address, value);
             }
             (Mnemonic::Lea, Some(target), _) => path.set(target, path.operand(instruction)),
-            (Mnemonic::Add, Some(target), _) if is_constant => path.set(target, path.get(target).plus(constant())),
-            (Mnemonic::Sub, Some(target), _) if is_constant => path.set(target, path.get(target).plus(-constant())),
+            (Mnemonic::Add, Some(target), _) if is_constant => {
+                path.set(target, path.get(target).plus(constant()))
+            }
+            (Mnemonic::Sub, Some(target), _) if is_constant => {
+                path.set(target, path.get(target).plus(-constant()))
+            }
             _ => self.forget_written(path, instruction),
         }
         if path.get(SP).location().is_none() {
@@ -201,7 +205,8 @@ impl Machine {
                 path.set(register, Value::Lost);
             }
         }
-        if let distance @ (..0 | 1..) = instruction.stack_pointer_increment() {
+        let distance = instruction.stack_pointer_increment();
+        if distance != 0 {
             path.set(SP, sp.plus(distance.into()));
         }
     }
@@ -237,7 +242,8 @@ pub fn read_epilogue(
     position: u64,
     is_return: bool,
 ) -> Option<FrameShape> {
-    let mut machine = Machine { stores: Vec::new(), last_computed: COMPUTED, infos: InstructionInfoFactory::new() };
+    let mut machine =
+        Machine { stores: Vec::new(), last_computed: COMPUTED, infos: InstructionInfoFactory::new() };
     let registers = std::array::from_fn(|register| Value::of_register(register as u16));
     let mut start = Path { position, registers, last_store: None, lowest_return: 0 };
     if is_return {
@@ -312,7 +318,9 @@ mod tests {
     fn frames(instructions: &[&[u8]]) -> Vec<Option<FrameShape>> {
         let code = instructions.concat();
         let position = |index| instructions[..index].concat().len() as u64;
-        (0..instructions.len()).map(|index| read_epilogue(fetch_from(&code), position(index), false)).collect()
+        (0..instructions.len())
+            .map(|index| read_epilogue(fetch_from(&code), position(index), false))
+            .collect()
     }
 
     const ALIGN: &[u8] = &[0x48, 0x83, 0xe4, 0xc0]; // and $-64, %rsp

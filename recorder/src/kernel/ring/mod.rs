@@ -28,14 +28,27 @@ pub(crate) struct Ring {
     pub last_free: usize,
     /// An idle event of our own thread, so that the ring outlives every task that writes to it.
     pub(super) owner: Arc<PerfEvent>,
+    pages: Arc<Pages>,
+}
+
+/// Looks at a ring's records as they come, and leaves them for its owner to take.
+pub(crate) struct Observer {
+    pub cpu: Cpu,
+    pages: Arc<Pages>,
+    position: u64,
+}
+
+struct Pages {
     mapping: NonNull<c_void>,
     header_size: usize,
     /// A power of two.
     size: usize,
 }
 
-// SAFETY: the mapping belongs to this value alone, and to no particular thread.
-unsafe impl Send for Ring {}
+// SAFETY: the mapping belongs to no particular thread, and we write only to its tail, which is atomic.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
 
 /// One record, in two pieces where it wraps around the ring's end. Both are whole words.
 #[derive(Clone, Copy)]
@@ -60,38 +73,67 @@ impl Ring {
         let mapping = mapping.map_err(|errno| if errno == Errno::EPERM { Errno::ENOMEM } else { errno })?;
         // SAFETY: the range is the mapping just made, and the advice changes only what a child inherits.
         let _ = unsafe { madvise(mapping, length.get(), nix::sys::mman::MmapAdvise::MADV_DONTFORK) };
-        Ok(Self {
-            cpu,
-            reported_losses: 0,
-            last_free: size,
-            owner: Arc::new(owner),
-            mapping,
-            header_size,
-            size,
-        })
+        let pages = Arc::new(Pages { mapping, header_size, size });
+        Ok(Self { cpu, reported_losses: 0, last_free: size, owner: Arc::new(owner), pages })
     }
 
     pub fn size(&self) -> usize {
-        self.size
+        self.pages.size
+    }
+
+    pub fn observer(&self) -> Observer {
+        Observer { cpu: self.cpu, pages: self.pages.clone(), position: 0 }
     }
 
     /// Gives each waiting record to `take` and frees its space. Tells how much of the ring was free before.
     pub fn drain(&mut self, mut take: impl FnMut(Entry<'_>)) -> usize {
-        let tail = self.header_field(offset_of!(perf_event_mmap_page, data_tail));
-        let head = self.header_field(offset_of!(perf_event_mmap_page, data_head));
-        let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        let (free, mut losses) = (self.size.saturating_sub((end - position) as usize), 0);
+        let (pages, tail) = (&self.pages, self.pages.tail());
+        let (mut position, end) = (tail.load(Ordering::Relaxed), pages.head());
+        let (free, mut losses) = (pages.size.saturating_sub((end - position) as usize), 0);
         while position < end {
-            let size = (self.entry(position, 8).word(0) >> 48).clamp(8, end - position);
-            let entry = self.entry(position, size as usize);
+            let entry = pages.record(position, end);
             losses += if entry.kind() == PERF_RECORD_LOST { entry.word(16) } else { 0 };
             take(entry);
-            position += size;
+            position += entry.size() as u64;
             tail.store(position, Ordering::Release);
         }
         self.reported_losses += losses;
-        self.last_free = if free < self.size { free } else { self.last_free };
+        self.last_free = if free < pages.size { free } else { self.last_free };
         free
+    }
+}
+
+impl Observer {
+    /// Shows the records since the last call, and tells whether they stayed whole meanwhile.
+    ///
+    /// The owner may have freed them already, but the kernel overwrites them only a whole lap later.
+    pub fn observe(&mut self, mut look: impl FnMut(Entry<'_>)) -> bool {
+        let (pages, half) = (&self.pages, self.pages.size as u64 / 2);
+        let (tail, end) = (pages.tail().load(Ordering::Acquire), pages.head());
+        let start = if end - self.position <= half { self.position } else { tail };
+        self.position = start;
+        while self.position < end {
+            let entry = pages.record(self.position, end);
+            look(entry);
+            self.position += entry.size() as u64;
+        }
+        pages.head() - start <= half || pages.tail().load(Ordering::Acquire) <= start
+    }
+
+    /// The bytes that the owner has yet to take.
+    pub fn waiting(&self) -> usize {
+        let tail = self.pages.tail().load(Ordering::Acquire);
+        (self.pages.head() - tail) as usize
+    }
+}
+
+impl Pages {
+    fn head(&self) -> u64 {
+        self.header_field(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire)
+    }
+
+    fn tail(&self) -> &AtomicU64 {
+        self.header_field(offset_of!(perf_event_mmap_page, data_tail))
     }
 
     fn header_field(&self, offset: usize) -> &AtomicU64 {
@@ -100,10 +142,17 @@ impl Ring {
         unsafe { self.mapping.byte_add(offset).cast().as_ref() }
     }
 
+    /// The record at `position`, which lies before `end`.
+    fn record(&self, position: u64, end: u64) -> Entry<'_> {
+        let size = (self.entry(position, 8).word(0) >> 48).min(end - position).min(self.size as u64);
+        self.entry(position, size.max(8) as usize)
+    }
+
     fn entry(&self, position: u64, length: usize) -> Entry<'_> {
         let start = position as usize & (self.size - 1);
         let first = length.min(self.size - start);
-        // SAFETY: both pieces lie in the data pages, between tail and head, where the kernel does not write.
+        // SAFETY: both pieces lie in the data pages. The kernel does not write between tail and head, and an
+        // observer, which may be behind the tail, discards what it has seen if the kernel has come near.
         unsafe {
             let data = self.mapping.byte_add(self.header_size).cast::<u8>().as_ptr();
             Entry(
@@ -120,9 +169,9 @@ impl AsFd for Ring {
     }
 }
 
-impl Drop for Ring {
+impl Drop for Pages {
     fn drop(&mut self) {
-        // SAFETY: this is the mapping that `open` made, and no entry outlives its borrow of the ring.
+        // SAFETY: this is the mapping that `open` made, and no entry outlives its borrow of the pages.
         let _ = unsafe { munmap(self.mapping, self.header_size + self.size) };
     }
 }
@@ -145,7 +194,8 @@ impl Entry<'_> {
     }
 
     pub fn copy(&self, Range { start, end }: Range<usize>, to: &mut Vec<u8>) {
-        let split = self.0.len();
+        let (split, end) = (self.0.len(), end.min(self.size()));
+        let start = start.min(end);
         to.extend_from_slice(&self.0[start.min(split)..end.min(split)]);
         to.extend_from_slice(&self.1[start.saturating_sub(split)..end.saturating_sub(split)]);
     }

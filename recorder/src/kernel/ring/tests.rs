@@ -13,7 +13,8 @@ impl Ring {
         // SAFETY: the kernel picks the address, so no memory of ours is replaced.
         let mapping = unsafe { mmap_anonymous(None, length, protection, MapFlags::MAP_PRIVATE) }.unwrap();
         let owner = Arc::new(PerfEvent(std::fs::File::open("/dev/null").unwrap().into()));
-        Self { cpu, reported_losses: 0, last_free: size, owner, mapping, header_size: page_size(), size }
+        let pages = Arc::new(Pages { mapping, header_size: page_size(), size });
+        Self { cpu, reported_losses: 0, last_free: size, owner, pages }
     }
 
     /// Appends a record of this kind, and its header.
@@ -22,11 +23,12 @@ impl Ring {
     }
 
     fn write_words(&self, header: u64, words: &[u64]) {
-        let head = self.header_field(offset_of!(perf_event_mmap_page, data_head));
+        let pages = &self.pages;
+        let head = pages.header_field(offset_of!(perf_event_mmap_page, data_head));
         for &word in [header].iter().chain(words) {
-            let offset = self.header_size + head.fetch_add(8, Ordering::Relaxed) as usize % self.size;
+            let offset = pages.header_size + head.fetch_add(8, Ordering::Relaxed) as usize % pages.size;
             // SAFETY: the word is aligned and within the mapping, and no entry borrows the ring.
-            unsafe { self.mapping.byte_add(offset).cast().write(word) };
+            unsafe { pages.mapping.byte_add(offset).cast().write(word) };
         }
     }
 }
@@ -62,6 +64,26 @@ fn a_damaged_size_neither_hangs_the_reader_nor_takes_it_past_the_head() {
     ring.write_words(0, &[]);
     ring.write_words(4096 << 48, &[5]);
     assert_eq!(drain(&mut ring).0, [vec![], vec![5]]);
+}
+
+#[test]
+fn an_observer_sees_each_record_once_unless_it_has_been_lapped() {
+    let mut ring = Ring::in_memory(0, 256);
+    let mut observer = ring.observer();
+    let mut observe = || {
+        let mut seen = Vec::new();
+        assert!(observer.observe(|entry| seen.push(entry.word(8))));
+        seen
+    };
+    ring.write(PERF_RECORD_SAMPLE, &[1]);
+    drain(&mut ring);
+    ring.write(PERF_RECORD_SAMPLE, &[2]);
+    assert_eq!([observe(), observe()], [vec![1, 2], vec![]]);
+    for word in 3..40 {
+        drain(&mut ring);
+        ring.write(PERF_RECORD_SAMPLE, &[word]);
+    }
+    assert_eq!(observe(), [39]);
 }
 
 proptest! {

@@ -23,18 +23,22 @@ const SHORT_SLICE_NS: u64 = 100_000;
 /// All other busy threads need it: one that waits for a CPU while it holds the kernel's lock on our
 /// memory would stop the drain.
 pub fn raise_priority() {
-    let set = |nice: i32| {
-        let scheduling = Scheduling {
-            size: size_of::<Scheduling>() as u32,
-            nice,
-            runtime_ns: SHORT_SLICE_NS,
-            ..Scheduling::default()
-        };
-        // SAFETY: the kernel reads `size` bytes, from a live value of that size.
-        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const scheduling, 0) == 0 }
-    };
+    let set = |nice| Scheduling { nice, runtime_ns: SHORT_SLICE_NS, ..Scheduling::default() }.apply();
     if !set(HIGHEST) {
         // SAFETY: the call takes no pointer.
         set(unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) });
+    }
+}
+
+/// Where it is permitted, lets the calling thread preempt every ordinary one the moment that it wakes.
+pub(super) fn try_real_time() -> bool {
+    Scheduling { policy: libc::SCHED_FIFO as u32, priority: 1, ..Scheduling::default() }.apply()
+}
+
+impl Scheduling {
+    fn apply(self) -> bool {
+        let scheduling = Self { size: size_of::<Self>() as u32, ..self };
+        // SAFETY: the kernel reads `size` bytes, from a live value of that size.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const scheduling, 0) == 0 }
     }
 }

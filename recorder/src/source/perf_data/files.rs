@@ -17,6 +17,8 @@ use crate::source::mapped_file::open_mapped;
 /// The times of two files can seem out of order by a scheduler tick.
 const FILE_CLOCK_LAG: u64 = 10 * MILLISECOND;
 
+const LISTED_FILES: usize = 3;
+
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     path: Vec<u8>,
@@ -37,6 +39,8 @@ pub(super) struct Files {
     pub written_unix: Option<u64>,
     known: FxHashMap<Key, Known>,
     unnamed: FxHashMap<PathBuf, Arc<MappedFile>>,
+    /// By recorded path: the file of that name in a symbol folder, and its place.
+    by_name: FxHashMap<PathBuf, Option<(Arc<MappedFile>, PathBuf)>>,
 }
 
 impl Files {
@@ -50,6 +54,7 @@ impl Files {
             written_unix: written.map(|since| since.as_nanos() as u64),
             known: FxHashMap::default(),
             unnamed: FxHashMap::default(),
+            by_name: FxHashMap::default(),
         }
     }
 
@@ -79,7 +84,7 @@ impl Files {
                 if !self.unnamed.contains_key(path) {
                     log::info!("{path:?}: ignored where it was mapped before its last change");
                 }
-                Some(self.unnamed(request))
+                Some(self.stand_in(request, facts))
             }
             _ => known.file.clone(),
         }
@@ -87,7 +92,7 @@ impl Files {
 
     fn look_for(&mut self, request: &MapRequest<'_>, facts: &Facts) -> Known {
         let Some(image) = self.find(request, facts) else {
-            return Known { file: Some(self.unnamed(request)), modified_unix: None };
+            return Known { file: Some(self.stand_in(request, facts)), modified_unix: None };
         };
         let modified = u64::try_from(image.contents().stamp().modified_ns).ok();
         // perf reads build ids as it ends, so they prove nothing of a file that changed while it recorded.
@@ -119,6 +124,37 @@ impl Files {
         own_vdso
             .filter(|vdso| vdso.elf().is_some_and(|elf| is_wanted(&elf.build_id)))
             .or_else(|| self.by_build_id.find(path, &id.0, is_wanted))
+    }
+
+    /// For a file that is not there as it ran. With no build id to check, the user's word must do.
+    fn stand_in(&mut self, request: &MapRequest<'_>, facts: &Facts) -> Arc<MappedFile> {
+        let path = request.plain_path();
+        let find = || {
+            let (image, place) = self.by_build_id.by_name(path)?;
+            Some((MappedFile::new(path.into(), Some(Arc::new(image))), place))
+        };
+        let found =
+            build_id(request, facts).is_none().then(|| self.by_name.entry(path.into()).or_insert_with(find));
+        match found {
+            Some(Some((file, _))) => file.clone(),
+            _ => self.unnamed(request),
+        }
+    }
+
+    /// The warning for the files that were taken on trust.
+    pub fn note(&self) -> Option<String> {
+        let places = self.by_name.values().flatten().map(|(_, place)| place.display().to_string());
+        let mut places: Vec<_> = places.collect();
+        places.sort_unstable();
+        let more = places.split_off(places.len().min(LISTED_FILES)).len();
+        places.extend((more > 0).then(|| format!("and {more} more")));
+        (!places.is_empty()).then(|| {
+            format!(
+                "perf stored no build id, so these files were matched by name alone, and give wrong names unless \
+                 they are the builds that ran: {}",
+                places.join(", ")
+            )
+        })
     }
 
     fn unnamed(&mut self, request: &MapRequest<'_>) -> Arc<MappedFile> {

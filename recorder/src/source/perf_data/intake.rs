@@ -114,7 +114,7 @@ impl Intake {
                 // The weight is still in the event's own unit.
                 let weight_ns = raw.period.unwrap_or_else(|| weight::usual_period(counter));
                 let (task, buffer) = (raw.task, entry.buffer.clone());
-                let sample = Sample { raw, cpu: 0, trigger: Trigger::Tick, weight_ns, buffer };
+                let sample = Sample { raw, cpu: 0, trigger: Trigger::Tick, weight_ns, buffer, peek: None };
                 let is_chosen = counter.is_chosen;
                 if is_chosen && task.pid == IDLE && !std::mem::replace(&mut self.has_met_idle, true) {
                     self.push(0, Body::Rename { task, name: "swapper".into() });
@@ -174,8 +174,7 @@ impl Intake {
             self.push_jit_entry(time, task, JitEntry::Code { start: request.addresses.start, code });
         } else if request.is_executable {
             let file = self.files.open(time, request, &self.facts);
-            let mapping =
-                Mapping { addresses: request.addresses.clone(), file_offset: request.file_offset, file };
+            let mapping = Mapping::new(request.addresses.clone(), request.file_offset, file);
             self.push(time, Body::Map { pid: task.pid, mapping: Box::new(mapping) });
         }
     }
@@ -216,6 +215,7 @@ impl Intake {
             (unreadable > 0).then(|| format!("{unreadable} damaged samples are left out")),
             self.has_deferred_chains
                 .then(|| "deferred call chains are not read; record without `defer` for whole stacks".into()),
+            self.files.note(),
         ]
         .into_iter()
         .flatten()

@@ -96,6 +96,7 @@ impl Script {
             trigger: Trigger::Tick,
             weight_ns: 1000,
             buffer,
+            peek: None,
         })))
     }
 

@@ -29,6 +29,9 @@ pub struct Gaps<'a> {
     /// In or under generated code that has no name, by the runtime of its process.
     pub generated: BTreeMap<Option<Runtime>, u64>,
     pub runtimes: BTreeMap<Runtime, RuntimeTime>,
+    /// With any Python frame, and with one that could not be read.
+    pub python_ns: u64,
+    pub unread_python_ns: u64,
     /// Under the labels of these names.
     pub kernel_ns: u64,
     pub not_sampled_ns: u64,
@@ -53,6 +56,8 @@ struct StackFacts {
     innermost_unnamed: Option<LibraryIndex>,
     has_generated: bool,
     has_script: bool,
+    has_python: bool,
+    has_unread_python: bool,
     runtime: Option<Runtime>,
 }
 
@@ -70,6 +75,8 @@ impl<'a> Gaps<'a> {
             truncated: BTreeMap::new(),
             generated: BTreeMap::new(),
             runtimes: BTreeMap::new(),
+            python_ns: 0,
+            unread_python_ns: 0,
             kernel_ns: 0,
             not_sampled_ns: 0,
         };
@@ -113,7 +120,10 @@ impl<'a> Gaps<'a> {
             stack.unnamed_leaf = function.library.filter(|_| is_unnamed);
             stack.innermost_unnamed = stack.unnamed_leaf.or(stack.innermost_unnamed);
         }
-        stack.has_generated |= &*function.name == labels::GENERATED;
+        stack.has_generated |=
+            [labels::GENERATED, labels::JAVA_INTERPRETER].contains(&&*function.name) && is_unnamed;
+        stack.has_python |= frame.category == Category::Python;
+        stack.has_unread_python |= frame.category == Category::Python && is_unnamed;
         stack.has_script |= function.is_script;
         if let (None, Some(library)) = (stack.runtime, function.library) {
             stack.runtime =
@@ -145,12 +155,17 @@ impl<'a> Gaps<'a> {
         if let Some(library) = stack.unnamed_leaf.filter(is_wanted) {
             *self.unnamed_leaves.entry(library).or_default() += ns;
         }
-        if let Some(library) = stack.innermost_unnamed.filter(is_wanted) {
+        // Nor would they for the few frames by which CPython starts a script.
+        let is_callers_wanted =
+            |&library: &LibraryIndex| !stack.has_python || self.facts[library as usize].runtime.is_none();
+        if let Some(library) = stack.innermost_unnamed.filter(is_wanted).filter(is_callers_wanted) {
             *self.under_unnamed.entry(library).or_default() += ns;
         }
         if stack.is_truncated {
             *self.truncated.entry(stack.outermost_found).or_default() += ns;
         }
+        self.python_ns += if stack.has_python { ns } else { 0 };
+        self.unread_python_ns += if stack.has_unread_python { ns } else { 0 };
         if stack.has_generated {
             *self.generated.entry(stack.runtime).or_default() += ns;
         }

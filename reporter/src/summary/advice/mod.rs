@@ -24,6 +24,7 @@ pub fn for_gaps(selection: &Selection, recording: &Recording) -> Vec<String> {
     advice.extend(stacks::for_cut_stacks(&gaps));
     advice.extend(stacks::for_broken_stacks(&gaps));
     advice.extend(runtimes::for_missing_functions(&gaps));
+    advice.extend(runtimes::for_unread_python(&gaps));
     advice.extend(time::for_unsampled_time(&gaps));
     advice.extend(time::for_setuid_execs(selection.profile));
     advice.extend(time::for_waiting(&gaps));

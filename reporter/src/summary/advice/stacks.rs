@@ -17,12 +17,16 @@ pub fn for_cut_stacks(gaps: &Gaps) -> Option<String> {
     }
     // Where the limit on locked memory shrank the window, a warning says so.
     let is_as_asked = causes.options.stack_size.is_none_or(|asked| asked <= window);
-    let fix = if window >= NEARLY_LARGEST_WINDOW || !is_as_asked {
-        "Only frame pointers lead further, and only as far as kernel.perf_event_max_stack frames"
-    } else if gaps.is_imported() {
-        "`perf record --call-graph dwarf,65528` copies the most"
-    } else {
-        "Raise --stack-size, to at most 64k"
+    let fix = match (gaps.is_imported(), window < NEARLY_LARGEST_WINDOW && is_as_asked) {
+        (true, true) => "`perf record --call-graph dwarf,65528` copies the most",
+        (true, false) => {
+            "Only frame pointers lead further, and only as far as kernel.perf_event_max_stack frames"
+        }
+        (false, true) => "Raise --stack-size, to at most 64k",
+        (false, false) => {
+            "forkprof reads the rest, up to 8 MiB, but only from some tens of milliseconds after a program's first \
+             such stack, and only where it may read the program's memory"
+        }
     };
     let size = if window < 1024 { format!("{window} bytes") } else { format!("{} KiB", window >> 10) };
     Some(format!(

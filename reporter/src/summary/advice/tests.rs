@@ -88,9 +88,9 @@ fn a_larger_window_is_suggested_only_where_it_cut_the_stacks_and_can_grow() {
         &["switches"],
     );
     case.recording.causes.options.stack_size = Some(60 << 10);
-    case.assert_says("frame pointers", &["--stack-size"]);
+    case.assert_says("reads the rest", &["--stack-size"]);
     case.recording.causes.stack_window = 60 << 10;
-    case.assert_says("frame pointers", &["--stack-size"]);
+    case.assert_says("reads the rest", &["--stack-size"]);
 }
 
 #[test]
@@ -108,19 +108,27 @@ fn an_import_gets_perfs_own_options() {
 
 #[test]
 fn jit_is_suggested_only_where_it_can_help() {
-    let python = ["main;Py_RunMain"];
-    Case::in_runtime(Runtime::Python, &python, false).assert_says("in Python. Record with --jit", &[]);
-    Case::in_runtime(Runtime::Python, &python, true).assert_says("-E or -I", &["--jit"]);
-    Case::in_runtime(Runtime::OldPython, &python, false).assert_says("With 3.12 or later, --jit", &[]);
-    Case::in_runtime(Runtime::OldPython, &python, true).assert_says("With 3.12 or later", &["--jit"]);
+    let node = ["main;start"];
+    Case::in_runtime(Runtime::Node, &node, false).assert_says("in Node. Record with --jit", &[]);
     Case::new(&["main;[generated code]"]).assert_says("No perf map or jitdump", &["--jit"]);
-    for jit in [false, true] {
-        let mut named = Case::in_runtime(Runtime::Python, &[python[0], "main;Py_RunMain;work@a.py"], jit);
-        assert_eq!(named.advice(), "");
-    }
-    let mut attached = Case::in_runtime(Runtime::Python, &python, false);
+    assert_eq!(Case::in_runtime(Runtime::Node, &[node[0], "main;start;work@a.py"], false).advice(), "");
+    let mut attached = Case::in_runtime(Runtime::Node, &node, false);
     attached.recording.source = "attach".into();
-    attached.assert_says("PYTHONPERFSUPPORT=1", &["--jit"]);
+    attached.assert_says("--perf-basic-prof", &["--jit"]);
+}
+
+#[test]
+fn python_needs_an_option_only_under_perf_and_its_unread_time_is_counted() {
+    let mut case = Case::in_runtime(Runtime::Python, &["main;Py_RunMain"], false);
+    assert_eq!(case.advice(), "");
+    case.recording.source = "perf.data".into();
+    case.assert_says("PYTHONPERFSUPPORT=1", &["--jit"]);
+    Case::in_runtime(
+        Runtime::Python,
+        &["main;Py_RunMain;work@a.py", "main;Py_RunMain;[unknown]@a.py"],
+        false,
+    )
+    .assert_says("50.0% of the time in Python has [unknown]", &[]);
 }
 
 #[test]

@@ -41,11 +41,11 @@ pub fn sample(mut work: impl FnMut(), rounds: usize, replays: usize) -> Result<S
         has_switches: true,
         ..TrackerOptions::default()
     });
-    if let Some((snapshot, maps)) = procfs::snapshot(Pid(std::process::id()))
-        && let Some(body) =
-            Files::new(false, Arc::default()).serve(0, Request::Found { snapshot: snapshot.into(), maps })
-    {
-        tracker.apply(Record { time: 0, body });
+    if let Some((snapshot, maps)) = procfs::snapshot(Pid(std::process::id())) {
+        let found = Request::Found { snapshot: snapshot.into(), maps };
+        for body in Files::new(false, Arc::default(), None).serve(0, found) {
+            tracker.apply(Record { time: 0, body });
+        }
     }
 
     let (mut time, mut samples, mut frames) = (Duration::ZERO, 0, 0);

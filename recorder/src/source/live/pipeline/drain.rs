@@ -13,14 +13,16 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::outbox::Outbox;
+use super::sample_copy::{copy_sample, identity_size};
 use super::side_band::{self, Request};
-use crate::arch::PERF_REGISTER_MASK;
 use crate::kernel::time;
 use crate::kernel::{Entry, Plan, Ring, TreeEvents};
 use crate::record::{Body, Buffer, Cpu, Pool, Shortage};
 
 /// What has been copied is handed on after this long, or sooner once a buffer is full.
 const PERIOD_NS: u64 = 50 * time::MILLISECOND;
+/// At first it is sooner, so that the tracker finds out early if the command's stacks are deep.
+const FIRST_PERIOD_NS: u64 = 8 * time::MILLISECOND;
 /// Past this backlog, samples are dropped and counted. Other records never are.
 const MAX_BACKLOG: usize = 96 << 20;
 /// With no backlog, each ring has a buffer being filled, one being unwound, and one waiting for the watermark.
@@ -43,6 +45,8 @@ pub(super) struct Drain {
     pub rings: Vec<Ring>,
     pub perf_events: Arc<TreeEvents>,
     pub stop: Arc<EventFd>,
+    /// Stands in for the rings while each sample wakes a reader of memory, and so would end a poll.
+    pub nudge: Arc<EventFd>,
     pub chunks: Sender<Vec<Chunk>>,
     pub side_band: side_band::Handle,
     pub outbox: Outbox,
@@ -51,8 +55,9 @@ pub(super) struct Drain {
 impl Drain {
     pub fn run(mut self) {
         let copier = Copier::new(&self.perf_events.plan(), self.rings.len());
+        let start = time::now();
         loop {
-            let due = time::now() + PERIOD_NS;
+            let due = time::now() + ((time::now() - start) / 4).clamp(FIRST_PERIOD_NS, PERIOD_NS);
             let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
             let (until, is_last) = loop {
                 let is_last = self.wait(due);
@@ -88,10 +93,20 @@ impl Drain {
 
     /// Tells whether it is time to stop.
     fn wait(&self, due: u64) -> bool {
-        let fds = [self.stop.as_fd()].into_iter().chain(self.rings.iter().map(Ring::as_fd));
+        let (mut rings, mut due, plan) = (&self.rings[..], due, self.perf_events.plan());
+        if self.perf_events.signals_samples() {
+            // A reader may be kept from its CPU, so this is back before the ticks can have filled half a ring.
+            let half_ring = (plan.sample_ring_size / plan.sample_size()) as u64 * plan.interval_ns / 2;
+            (rings, due) = (&[], due.min(time::now().saturating_add(half_ring)));
+        }
+        let fds = [self.stop.as_fd(), self.nudge.as_fd()].into_iter().chain(rings.iter().map(Ring::as_fd));
         let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let timeout = Duration::from_nanos(due.saturating_sub(time::now()));
-        ppoll(&mut fds, Some(timeout.into()), None).is_ok() && fds[0].any() == Some(true)
+        let has_news = ppoll(&mut fds, Some(timeout.into()), None).is_ok();
+        if has_news && fds[1].any() == Some(true) {
+            let _ = self.nudge.read();
+        }
+        has_news && fds[0].any() == Some(true)
     }
 }
 
@@ -129,7 +144,7 @@ impl Copier {
                 PERF_RECORD_SAMPLE if pool.bytes_lent() > self.most_lent => {
                     note_dropped(entry, *with_ids, bytes)
                 }
-                PERF_RECORD_SAMPLE => copy_sample(entry, *with_ids, bytes),
+                PERF_RECORD_SAMPLE => copy_sample(entry, *with_ids, usize::MAX, bytes),
                 _ => entry.copy(0..entry.size(), bytes),
             }
         });
@@ -140,31 +155,6 @@ impl Copier {
             };
         }
     }
-}
-
-/// The size of the task, time and id with which a sample starts and any other record ends.
-fn identity_size(with_ids: bool) -> usize {
-    if with_ids { 24 } else { 16 }
-}
-
-/// Copies a sample less the part of its stack window that the kernel could not fill.
-fn copy_sample(entry: Entry<'_>, with_ids: bool, to: &mut Vec<u8>) {
-    let depth_at = 8 + identity_size(with_ids) + 8;
-    let abi_at = depth_at + 8 + 8 * entry.word(depth_at) as usize;
-    let registers = if entry.word(abi_at) == 0 { 0 } else { PERF_REGISTER_MASK.count_ones() as usize };
-    let window_at = abi_at + 8 + 8 * registers;
-    let (window, valid) = (entry.word(window_at) as usize, entry.word(entry.size() - 8));
-    // One spare word keeps the sign that the stack ended within the window.
-    let kept = (valid as usize).saturating_add(1).min(window).next_multiple_of(8);
-    if kept >= window {
-        return entry.copy(0..entry.size(), to);
-    }
-    let header = entry.word(0) & (u64::MAX >> 16) | ((window_at + 8 + kept + 8) as u64) << 48;
-    to.extend(header.to_le_bytes());
-    entry.copy(8..window_at, to);
-    to.extend((kept as u64).to_le_bytes());
-    entry.copy(window_at + 8..window_at + 8 + kept, to);
-    to.extend(valid.to_le_bytes());
 }
 
 /// Writes the record that the kernel would have, had it dropped this sample itself.

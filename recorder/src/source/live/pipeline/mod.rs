@@ -1,7 +1,7 @@
 //! The perf events of a live recording, and the threads that turn their records into events.
 //!
 //! ```text
-//! rings of samples ─▶ drain ───────────────────────────────────────┐
+//! rings of samples ─▶ drain, peek ─────────────────────────────────┐
 //! side-band rings ──▶ side band ─┬───────────────────────┐         ▼
 //!                                ├─▶ files ─▶ JIT files ─┼─▶ outbox ─▶ track ─▶ events
 //!                                └─▶ bursts, polling, memory ┘
@@ -18,7 +18,9 @@ mod files;
 mod jit_files;
 mod memory;
 mod outbox;
+mod peek;
 mod polling;
+mod sample_copy;
 mod side_band;
 mod track;
 
@@ -35,13 +37,14 @@ use super::priority::raise_priority;
 use crate::error::Error;
 use crate::event::{Event, Setup};
 use crate::ids::Pid;
-use crate::kernel::{Plan, Rings, TreeEvents, machine, procfs, time};
+use crate::kernel::{Plan, Ring, Rings, TreeEvents, machine, procfs, time};
 use crate::record::Body;
 use crate::tracker::{Tracker, TrackerOptions};
 use drain::Drain;
 use files::Files;
 use jit_files::JitFiles;
 use outbox::Outbox;
+use peek::Peeker;
 use side_band::{Backoff, Processes, Reader, SideBand};
 use track::TrackingThread;
 
@@ -54,6 +57,7 @@ pub(super) struct Pipeline {
     side_band: side_band::Handle,
     stop_drain: Arc<EventFd>,
     drain: Option<JoinHandle<()>>,
+    peeker: Arc<Peeker>,
     /// The side band's thread first, and then those that end when it has.
     workers: Vec<JoinHandle<()>>,
     /// The tracker goes on until this sender of watermarks is dropped.
@@ -69,12 +73,15 @@ impl Pipeline {
         let _ = events.send(vec![Event::Start(Box::new(setup(options, &plan)))]);
         tell_limits(options, &plan, &outbox);
         let (request_sender, requests) = unbounded();
+        let (observers, nudge) = (rings.samples.iter().map(Ring::observer).collect(), new_waker()?);
+        let (peeker, prover) = Peeker::new(observers, perf_events.clone(), nudge.clone(), outbox.clone());
         let mut pipeline = Self {
             perf_events: perf_events.clone(),
             outbox: outbox.clone(),
             side_band: side_band::Handle { requests: request_sender, waker: new_waker()? },
             stop_drain: new_waker()?,
             drain: None,
+            peeker: peeker.clone(),
             workers: Vec::new(),
             tracker: None,
             _stays_on_its_thread: PhantomData,
@@ -102,6 +109,7 @@ impl Pipeline {
             rings: samples,
             perf_events,
             stop: pipeline.stop_drain.clone(),
+            nudge,
             chunks: chunk_sender,
             side_band: pipeline.side_band.clone(),
             outbox: outbox.clone(),
@@ -110,7 +118,8 @@ impl Pipeline {
         let tracker_options = tracker_options(options, &plan);
         let track = move || {
             let (tracker, feedback) = (Tracker::new(tracker_options), feedback_sender);
-            TrackingThread { plan, tracker, chunks, outbox, watermarks, events, feedback }.run();
+            TrackingThread { plan, tracker, chunks, outbox, watermarks, events, feedback, peeker, prover }
+                .run();
         };
         pipeline.tracker = Some((watermark_sender, spawn("track", track)?));
 
@@ -150,8 +159,8 @@ impl Pipeline {
         last_new_file: Arc<AtomicU64>,
     ) -> Result<Processes, Error> {
         let ((file_sender, file_batches), (jit_sender, jit_batches)) = (unbounded(), unbounded());
-        let (cleans_up, outbox) = (options.jit, self.outbox.clone());
-        let open_files = move || Files::new(cleans_up, last_new_file).run(&file_batches, &jit_sender);
+        let (has_jit, outbox, peeker) = (options.jit, self.outbox.clone(), Some(self.peeker.clone()));
+        let open_files = move || Files::new(has_jit, last_new_file, peeker).run(&file_batches, &jit_sender);
         self.workers.push(spawn("files", open_files)?);
         self.workers.push(spawn("jit files", move || JitFiles::default().run(&jit_batches, &outbox))?);
         let mut memory = None;
@@ -179,6 +188,7 @@ impl Pipeline {
     fn stop_threads(&mut self) -> Result<(), Error> {
         self.stop_drain.write(1).map_err(Error::system("stop the recording"))?;
         let mut is_sound = self.drain.take().is_none_or(|drain| drain.join().is_ok());
+        is_sound &= self.peeker.stop();
         self.side_band.ask(side_band::Request::Stop);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();

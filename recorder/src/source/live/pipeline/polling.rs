@@ -105,6 +105,10 @@ impl Poller {
 
     /// Returns once the switch records are on again.
     fn poll(&self, processes: &[Pid], thread_count: usize) {
+        // Only the switch records can prove a peek.
+        if self.perf_events.signals_samples() {
+            return;
+        }
         let mut beginning = self.outbox.reserve_from_now();
         let tasks = processes.iter().flat_map(|&pid| procfs::threads(pid).map(move |tid| Task { pid, tid }));
         let threads: Option<Vec<_>> = tasks.map(PolledThread::open).collect();
@@ -127,7 +131,10 @@ impl Poller {
                     reading.push(time, Body::Ran { tid: thread.tid, cpu_ns: usage.cpu_ns });
                 }
             }
-            if must_end || per_second(switches, now - last_reading) < BUSY_RATE / 2 {
+            if must_end
+                || self.perf_events.signals_samples()
+                || per_second(switches, now - last_reading) < BUSY_RATE / 2
+            {
                 // A task born during the first pass may have copied the old state; the second reaches it.
                 (0..2).for_each(|_| self.perf_events.set_enabled(EventKind::SwitchRecords, true));
                 return reading.push(now, Body::Polling { on: false });

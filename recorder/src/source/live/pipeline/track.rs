@@ -6,7 +6,8 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::drain::Chunk;
 use super::outbox::Outbox;
-use super::side_band::Feedback;
+use super::peek::{Peeker, Prover};
+use super::side_band::{Feedback, LATENESS_NS};
 use crate::event::Event;
 use crate::kernel::Plan;
 use crate::kernel::records::{Parsed, entries};
@@ -31,6 +32,8 @@ pub(super) struct TrackingThread {
     pub watermarks: Receiver<u64>,
     pub events: Sender<Vec<Event>>,
     pub feedback: Sender<Feedback>,
+    pub peeker: Arc<Peeker>,
+    pub prover: Prover,
 }
 
 impl TrackingThread {
@@ -41,6 +44,9 @@ impl TrackingThread {
             reached = self.apply_up_to(watermark, &mut orderer).max(reached);
             for pid in self.tracker.take_unknown_processes() {
                 let _ = self.feedback.send(Feedback::UnknownProcess(pid));
+            }
+            for news in self.tracker.take_depth_news() {
+                self.peeker.update(|watchlist| watchlist.learn(news));
             }
             let _ = self.feedback.send(Feedback::UnseenTime(self.tracker.take_unseen_time()));
             let pause = (reached.saturating_sub(start) / 4).min(LONGEST_PAUSE_NS);
@@ -59,11 +65,17 @@ impl TrackingThread {
 
     /// Gives the time up to which all records were there to apply.
     fn apply_up_to(&mut self, watermark: u64, orderer: &mut Orderer) -> u64 {
+        // The rings have been read further than the watermark, and a switch is not as late as other records may be.
+        let horizon = watermark + LATENESS_NS * 3 / 4;
         let (records, watermark) = self.outbox.collect(watermark);
         records.into_iter().for_each(|record| orderer.push(record));
         // The drain sends one batch for each watermark, and a tracker that is behind must not take more.
         for chunk in self.chunks.try_recv().into_iter().flatten() {
             parse(chunk, &self.plan, orderer);
+        }
+        self.peeker.look_for_misses(orderer);
+        if self.prover.collect() {
+            self.prover.attach(orderer.sorted(), watermark, horizon);
         }
         orderer.release(watermark).for_each(|record| self.tracker.apply(record));
         watermark
@@ -77,7 +89,14 @@ pub(super) fn parse(Chunk { cpu, buffer, shortage, .. }: Chunk, plan: &Plan, ord
         let body = match parsed {
             Parsed::Sample(raw) => {
                 let (trigger, weight_ns) = plan.trigger(raw.period.unwrap_or(plan.tick_period_ns()));
-                Body::Sample(Box::new(Sample { raw, cpu, trigger, weight_ns, buffer: buffer.clone() }))
+                Body::Sample(Box::new(Sample {
+                    raw,
+                    cpu,
+                    trigger,
+                    weight_ns,
+                    buffer: buffer.clone(),
+                    peek: None,
+                }))
             }
             // Asking for mappings of data brings these too, but the side band has already told of them.
             Parsed::Complete(Body::Fork { .. } | Body::Exit { .. }) => continue,

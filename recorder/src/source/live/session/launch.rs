@@ -92,7 +92,9 @@ impl Launcher {
         let mut command = Command::new(program);
         command.args(arguments);
         if self.jit {
-            command.envs(runtimes::jit_environment(|name| std::env::var_os(name)));
+            command.envs(runtimes::jit_environment(crate::kernel::may_read_children(), |name| {
+                std::env::var_os(name)
+            }));
             for (name, value) in command.get_envs() {
                 log::info!("--jit sets {}={}", name.display(), value.unwrap_or_default().display());
             }

@@ -1,9 +1,12 @@
 //! The thread that opens the files behind mappings, any of which may be gone a millisecond later.
 //!
 //! It is also the first to see that a process generates code or marks regions, and then hands that process to the
-//! thread that reads [JIT files](super::jit_files).
+//! thread that reads [JIT files](super::jit_files). One that has loaded an interpreter goes on the
+//! [watchlist](super::peek).
 
+mod moved_code;
 mod opener;
+mod residents;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -17,13 +20,16 @@ use rustc_hash::FxHashMap;
 
 use super::jit_files::{self, MappedJitFile};
 use super::outbox::Reservation;
+use super::peek::{Peeker, Watchlist};
 use crate::ids::Pid;
 use crate::kernel::procfs;
 use crate::kernel::records::{MapRequest, OwnedMapRequest};
-use crate::record::{Body, Mapping, Snapshot};
-use crate::runtimes::Format;
+use crate::record::{Body, Mapping, ProgramId, Snapshot};
+use crate::runtimes::{Format, Residents};
 use crate::source::mapped_file::{may_be_mapped, open_mapped};
+use moved_code::FileCode;
 use opener::{Opener, places};
+use residents::ResidentFinder;
 
 /// How often files that nothing maps any more are closed.
 const CLOSING_INTERVAL: Duration = Duration::from_millis(200);
@@ -52,6 +58,10 @@ pub(super) struct Files {
     /// Whether the files that runtimes write are to be removed.
     cleans_up: bool,
     jit_requests: Vec<(u64, jit_files::Request)>,
+    resident_finder: ResidentFinder,
+    peeker: Option<Arc<Peeker>>,
+    /// Records that are to follow that of the present mapping or snapshot.
+    sequels: Vec<Body>,
 }
 
 #[derive(Default)]
@@ -61,13 +71,23 @@ struct Process {
     start: u64,
     generates_code: bool,
     has_mapped_jit_file: bool,
+    program: Option<ProgramId>,
+    code: FileCode,
+    residents: Residents,
 }
 
 impl Files {
     /// `last_new_file` is kept at the time when a mapping was last of a file that was not already open.
-    pub fn new(cleans_up: bool, last_new_file: Arc<AtomicU64>) -> Self {
-        let opener = Opener::new(last_new_file);
-        Self { opener, live: FxHashMap::default(), cleans_up, jit_requests: Vec::new() }
+    pub fn new(has_jit: bool, last_new_file: Arc<AtomicU64>, peeker: Option<Arc<Peeker>>) -> Self {
+        Self {
+            opener: Opener::new(last_new_file),
+            live: FxHashMap::default(),
+            cleans_up: has_jit,
+            jit_requests: Vec::new(),
+            resident_finder: ResidentFinder::new(has_jit),
+            peeker,
+            sequels: Vec::new(),
+        }
     }
 
     pub fn run(mut self, batches: &Receiver<Batch>, jit_files: &Sender<jit_files::Batch>) {
@@ -76,7 +96,7 @@ impl Files {
             match batches.recv_deadline(next_closing) {
                 Ok((mut reservation, requests)) => {
                     for (time, request) in requests {
-                        if let Some(body) = self.serve(time, request) {
+                        for body in self.serve(time, request) {
                             reservation.push(time, body);
                         }
                     }
@@ -94,12 +114,25 @@ impl Files {
         }
     }
 
-    /// Gives the record that the request leads to, if any.
-    pub fn serve(&mut self, time: u64, request: Request) -> Option<Body> {
+    /// Gives the records that the request leads to.
+    pub fn serve(&mut self, time: u64, request: Request) -> impl Iterator<Item = Body> {
+        self.follow(time, request).into_iter().chain(self.sequels.drain(..))
+    }
+
+    fn watch(&self, change: impl FnOnce(&mut Watchlist)) {
+        if let Some(peeker) = &self.peeker {
+            peeker.update(change);
+        }
+    }
+
+    fn follow(&mut self, time: u64, request: Request) -> Option<Body> {
         match request {
             Request::Forked { pid, parent } => self.fork(time, pid, parent),
             Request::Execed(pid) => self.exec(time, pid),
-            Request::Ended(pid) => drop(self.end_program(time, pid, false)),
+            Request::Ended(pid) => {
+                self.end_program(time, pid, false);
+                self.watch(|watchlist| watchlist.end(pid));
+            }
             Request::Mapped(request) => {
                 let request = request.borrow();
                 let mapping = Box::new(self.open(time, &request)?);
@@ -118,12 +151,19 @@ impl Files {
 
     fn fork(&mut self, time: u64, pid: Pid, parent: Pid) {
         let Some(source) = self.live.get(&parent) else { return };
-        let generates_code = source.generates_code;
+        let child = Process {
+            parent: Some(parent),
+            start: time,
+            has_mapped_jit_file: false,
+            code: source.code.clone(),
+            residents: source.residents.fork(),
+            ..*source
+        };
         if source.has_jit_files() {
             self.jit_requests.push((time, jit_files::Request::Forked { pid, parent }));
         }
-        self.live
-            .insert(pid, Process { parent: Some(parent), start: time, generates_code, ..Process::default() });
+        self.live.insert(pid, child);
+        self.watch(|watchlist| watchlist.fork(pid, parent));
     }
 
     fn exec(&mut self, time: u64, pid: Pid) {
@@ -135,6 +175,7 @@ impl Files {
                 .push((time, jit_files::Request::GeneratesCode { pid, start: time, runtime: None }));
         }
         self.live.insert(pid, Process { parent, start: time, generates_code, ..Process::default() });
+        self.watch(|watchlist| watchlist.exec(pid));
     }
 
     fn end_program(&mut self, time: u64, pid: Pid, by_exec: bool) -> Option<Process> {
@@ -155,8 +196,13 @@ impl Files {
         if !request.is_executable {
             return None;
         }
-        let process = self.live.get_mut(&pid);
+        let mut process = self.live.get_mut(&pid);
         let file = self.opener.open(time, request, process.as_ref().and_then(|process| process.parent));
+        let mut mapping = Mapping::new(request.addresses.clone(), request.file_offset, file);
+        if let Some(process) = &mut process {
+            mapping = process.code.resolve(request.task.tid, mapping);
+        }
+        let file = &mapping.file;
         let runtime = file.as_ref().filter(|_| self.cleans_up).and_then(|file| file.runtime());
         let may_be_generated = file.as_ref().is_none_or(|file| file.image.is_none() && !request.is_vdso());
         // Cleaning up takes a look at the process for each such mapping.
@@ -167,7 +213,21 @@ impl Files {
             self.jit_requests
                 .push((time, jit_files::Request::GeneratesCode { pid, start: process.start, runtime }));
         }
-        Some(Mapping { addresses: request.addresses.clone(), file_offset: request.file_offset, file })
+        self.note_needs(pid, &mapping);
+        Some(mapping)
+    }
+
+    /// Tells the watchlist which program the process runs, and both it and the tracker of any runtime to read.
+    fn note_needs(&mut self, pid: Pid, mapping: &Mapping) -> Option<()> {
+        let process = self.live.get_mut(&pid)?;
+        let program = mapping.new_program(process.program);
+        process.program = program.or(process.program);
+        let added = self.resident_finder.add(mapping, &mut process.residents, &mut self.sequels);
+        if let Some(residents) = added.map(|()| process.residents.clone()) {
+            self.sequels.push(Body::Residents { pid, residents: Box::new(residents.clone()) });
+            self.watch(|watchlist| watchlist.set_residents(pid, residents));
+        }
+        program.map(|program| self.watch(|watchlist| watchlist.set_program(pid, program)))
     }
 
     fn open_jit_file(&mut self, time: u64, format: Format, request: &MapRequest<'_>) {

@@ -41,6 +41,8 @@ struct Known {
 
 pub(super) struct Opener {
     known: FxHashMap<Key, Known>,
+    /// The mappings of other files than ELF in which no library was found.
+    searched: FxHashSet<(Key, Stamp)>,
     vdso: Option<Arc<MappedFile>>,
     start_unix: i64,
     /// The mounts that we had at the start.
@@ -53,6 +55,7 @@ impl Opener {
     pub fn new(last_new_file: Arc<AtomicU64>) -> Self {
         Self {
             known: FxHashMap::default(),
+            searched: FxHashSet::default(),
             vdso: None,
             mounts: procfs::own_mounts(),
             last_new_file,
@@ -108,7 +111,7 @@ impl Opener {
                 mount_of(&file).is_some_and(|mount| !self.mounts.is_empty() && !self.mounts.contains(&mount));
             let image = Image::new(request.plain_path().into(), Contents::from_file(file, stamp, &place));
             if image.read(0, 4)? != object::elf::ELFMAG {
-                return None;
+                return self.open_member(key, &image, request);
             }
             let image = self.copy_if_needed(image, is_on_new_mount);
             let file = MappedFile::new(request.plain_path().into(), Some(image));
@@ -126,6 +129,29 @@ impl Opener {
             unchanged: now..now,
         };
         Some(self.known.entry((key.0, key.1, key.2, !key.3)).or_insert_with(unreadable).file.clone())
+    }
+
+    /// The library that is mapped from within an archive. `None` if the file holds generated code.
+    fn open_member(
+        &mut self,
+        key: Key,
+        archive: &Image,
+        request: &MapRequest<'_>,
+    ) -> Option<Arc<MappedFile>> {
+        // .NET maps its assemblies and a memfd piece by piece, and a search for each piece would be slow.
+        if request.path.starts_with(b"/memfd:") || archive.read(0, 2)? == b"MZ" {
+            return None;
+        }
+        let (key, stamp, now) =
+            ((key.0, key.1, key.2, key.3 ^ request.file_offset), archive.contents().stamp(), time::now());
+        if self.known.get(&key).is_none_or(|known| known.stamp != stamp) {
+            let was_searched = !self.searched.insert((key, stamp));
+            let file =
+                (!was_searched).then(|| MappedFile::in_archive(archive, request.file_offset)).flatten()?;
+            self.searched.remove(&(key, stamp));
+            self.known.insert(key, Known { file, stamp, unchanged: now..now });
+        }
+        self.known.get(&key).map(|known| known.file.clone())
     }
 
     /// Copies a file that may be overwritten in place before it has been read, where that is cheap or likely.

@@ -29,7 +29,7 @@ use crate::record::Body;
 use reader::Item;
 
 /// A record reaches its ring a moment after the time that it bears.
-const LATENESS_NS: u64 = 2 * MILLISECOND;
+pub(super) const LATENESS_NS: u64 = 2 * MILLISECOND;
 
 pub(super) enum Request {
     /// The rings of samples have been emptied up to `until`. They held `switches` context switches, and the

@@ -43,6 +43,12 @@ impl<V: Clone> RangeMap<V> {
         (address < *end).then_some((start..*end, value))
     }
 
+    /// From the highest address down.
+    pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &V> {
+        let before_end = self.by_start.range(..range.end).rev().map(|(_, entry)| entry);
+        before_end.take_while(move |(end, _)| *end > range.start).map(|(_, value)| value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, &V)> {
         self.by_start.iter().map(|(&start, (end, value))| (start..*end, value))
     }
