@@ -1,6 +1,6 @@
 //! The summary's advice names the real cause of a gap, for real programs.
 
-use forkprof_integration_tests::{Lab, Profile, has, versions};
+use forkprof_integration_tests::{Lab, Profile, has};
 
 #[track_caller]
 fn assert_says(profile: &Profile, wanted: &str, unwanted: &[&str]) {
@@ -48,16 +48,6 @@ fn a_program_that_is_only_called_node_keeps_its_perf_map() {
 #[test]
 fn someone_who_passed_jit_is_told_why_it_gave_no_names() {
     let lab = Lab::new();
-    for python in versions("FORKPROF_TEST_PYTHONS", "python3") {
-        let is_old =
-            lab.run(&format!("{python} -c 'import sys; sys.exit(sys.version_info < (3, 12))'")).status != 0;
-        let profile = lab.record(&format!("--jit -- {python} -I -c 'for i in range(8_000_000): pass'"));
-        assert_says(
-            &profile,
-            if is_old { "With 3.12 or later" } else { "under -E or -I" },
-            &["--jit", "debug"],
-        );
-    }
     if has(&["node"]) {
         let profile = lab.record("--jit -- env NODE_OPTIONS= node -e 'for (let i = 0; i < 3e8; i++);'");
         assert_says(&profile, "replaces its variables", &["--jit"]);
@@ -84,12 +74,13 @@ fn someone_who_named_a_folder_is_told_what_it_lacks() {
 fn a_larger_stack_size_is_suggested_only_where_it_helps() {
     let lab = Lab::new();
     lab.cc("unwinding", "");
-    assert_says(&lab.record("--stack-size 16k -- ./unwinding deep 48"), "Raise --stack-size", &["switches"]);
-    assert_says(
-        &lab.record("-- ./unwinding deep 200"),
-        "larger than the 60 KiB",
-        &["--stack-size", "switches"],
-    );
+    lab.cc("without_perf_events", "-DREFUSED=SYS_process_vm_readv -o refusing");
+    let unread = |arguments: &str| Profile {
+        summary: lab.ok(&format!("./refusing forkprof record {arguments}")).stderr,
+        ..lab.profile()
+    };
+    assert_says(&unread("--stack-size 16k -- ./unwinding deep 48"), "Raise --stack-size", &["switches"]);
+    assert_says(&unread("-- ./unwinding deep 200"), "may not be read", &["--stack-size", "switches"]);
     let switched = lab.record("--stack-size 16k -- ./unwinding other-stack");
     assert_says(&switched, "switches stacks", &["--stack-size"]);
 }

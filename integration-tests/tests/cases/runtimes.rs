@@ -53,7 +53,7 @@ fn node_with_a_worker_and_a_child() {
             assert!(profile.ms(&[caller, "leaf"]) >= 30.0, "{node}: {}", profile.summary);
         }
         assert_script(&profile, "leaf", "JavaScript", "/family.js");
-        assert!(profile.frames_of("leaf").iter().all(|frame| frame.line == Some(5)));
+        assert!(profile.frames_of("leaf").iter().all(|frame| frame.line == Some(5) && frame.has_address));
     }
 }
 
@@ -81,15 +81,19 @@ fn minor_version(lab: &Lab, python: &str) -> u32 {
 }
 
 #[test]
-fn python_with_a_pool_a_thread_and_a_child() {
+fn python_by_its_trampolines_with_a_pool_a_thread_and_a_child() {
     let (lab, mut newest) = (lab(), 0);
+    lab.cc("without_perf_events", "-DREFUSED=SYS_process_vm_readv -o refusing");
     for python in versions("FORKPROF_TEST_PYTHONS", "python3") {
-        let (profile, version) = (record(&lab, &format!("{python} family.py")), minor_version(&lab, &python));
+        let version = minor_version(&lab, &python);
         newest = newest.max(version);
         if version < 12 {
-            assert!(profile.summary.contains("With 3.12 or later"), "{}", profile.summary);
             continue;
         }
+        // Where memory may not be read, Python is asked to name its functions itself.
+        let refusing = format!("./refusing forkprof record --jit -- {python} family.py > pids");
+        let profile = Profile { summary: lab.ok(&refusing).stderr, ..lab.profile() };
+        assert_eq!(take_leftovers(&lab), [""; 0], "{python}");
         for calls in [&["start_pool", "in_pool", "leaf"][..], &["in_thread", "leaf"], &["in_child", "leaf"]] {
             let caller = calls[calls.len() - 2];
             profile.assert_stacks(caller, 30.0, |stack| {
@@ -123,6 +127,21 @@ fn java_with_a_thread_and_a_child() {
             ]) && !stack.is_truncated()
         });
         assert_script(&profile, "Family.leaf()", "Java", "");
+    }
+}
+
+#[test]
+fn java_has_its_names_whether_interpreted_or_compiled_even_if_it_is_killed() {
+    if has(&["java", "javac"]) {
+        let lab = lab();
+        lab.build("javac Family.java");
+        for flags in ["-Xint", "-XX:-Inline"] {
+            let profile =
+                lab.record(&format!("--jit -- sh -c 'timeout -s KILL 0.8 java {flags} Family endless; :'"));
+            let whole = profile.ms(&["java.lang.Thread.run()", "Family.inThread()", "Family.leaf()"]);
+            assert!(whole > 400.0 && whole > 0.95 * profile.ms(&["Family.leaf()"]), "{}", profile.summary);
+            assert_eq!(profile.ms(&["Family.leaf()", "Family.inThread()"]), 0.0);
+        }
     }
 }
 

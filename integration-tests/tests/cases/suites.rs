@@ -66,12 +66,12 @@ fn pytest_and_unittest_leave_fixtures_outside() {
     let pythons = std::env::var("FORKPROF_TEST_PYTHONS").unwrap_or_else(|_| "python3".into());
     let lab = Lab::new();
     for python in pythons.split_whitespace() {
-        if lab.run(&format!("{python} -c 'import pytest, sys; sys.activate_stack_trampoline'")).status != 0 {
-            skip("Python 3.12 or later with pytest, as python3 or in FORKPROF_TEST_PYTHONS");
+        if lab.run(&format!("{python} -c 'import pytest'")).status != 0 {
+            skip("Python with pytest, as python3 or in FORKPROF_TEST_PYTHONS");
             continue;
         }
         for runner in ["unittest", "pytest"] {
-            let tests = by_test(&lab, "python", &format!("--jit -- {python} -m {runner}"));
+            let tests = by_test(&lab, "python", &format!("-- {python} -m {runner}"));
             assert_self_ms(&tests, "test_suite.py::Parser.test_large", 400.0);
             assert_self_ms(&tests, "test_suite.py::Parser.test_decorated", 200.0);
             assert_eq!(row(&tests, "test_suite.py::Parser.test_large")["hottest"], "spend");

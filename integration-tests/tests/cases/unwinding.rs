@@ -8,10 +8,6 @@ fn record(lab: &Lab, case: &str) -> Profile {
     lab.record(&format!("-- ./unwinding {case}"))
 }
 
-fn levels(stack: &Stack) -> usize {
-    stack.frames.iter().filter(|frame| *frame == "descend").count()
-}
-
 #[test]
 fn hard_frames_are_crossed_by_root_and_by_an_ordinary_user() {
     let lab = Lab::new();
@@ -22,7 +18,7 @@ fn hard_frames_are_crossed_by_root_and_by_an_ordinary_user() {
         signal.assert_stacks("work", 70.0, |stack| stack.has(&["_start", "main", "with_signal", "handler"]));
         record(&lab, "vfork").assert_calls(&["main", "with_vfork", "work"], 70.0);
         record(&lab, "thread").assert_calls(&["in_thread", "work"], 70.0);
-        record(&lab, "coroutine").assert_calls(&["in_coroutine", "work"], 70.0);
+        record(&lab, "coroutine").assert_calls(&["__start_context", "in_coroutine", "work"], 70.0);
         record(&lab, "realigned").assert_calls(&["main", "realigned", "work"], 70.0);
         record(&lab, "noreturn").assert_calls(&["main", "ends_in_a_call", "never_returns", "work"], 70.0);
         lab.drop_root();
@@ -77,28 +73,6 @@ fn stale_return_addresses_never_become_callers() {
             stack.has_calls(&["main", "among_decoys"]) || stack.has_calls(&["[truncated]", "among_decoys"])
         });
     }
-}
-
-#[test]
-fn a_deep_stack_is_whole_or_marked() {
-    let lab = Lab::new();
-    lab.cc("unwinding", "");
-    record(&lab, "deep 48")
-        .assert_stacks("work", 70.0, |stack| stack.frames[0] == "_start" && levels(stack) == 12);
-    for cut in [record(&lab, "deep 200"), lab.record("--stack-size 16k -- ./unwinding deep 48")] {
-        cut.assert_stacks("work", 70.0, |stack| stack.has_calls(&["[truncated]", "descend"]));
-    }
-}
-
-#[test]
-fn frame_pointers_carry_a_stack_past_the_window() {
-    let lab = Lab::new();
-    lab.cc("unwinding", "-fno-omit-frame-pointer");
-    record(&lab, "deep 400")
-        .assert_stacks("work", 70.0, |stack| stack.has(&["main"]) && levels(stack) == 100);
-    // The kernel's chain has a limit too.
-    record(&lab, "deep 4000")
-        .assert_stacks("work", 70.0, |stack| stack.is_truncated() || levels(stack) == 1000);
 }
 
 #[test]

@@ -30,6 +30,7 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
     guest.cc("second", "calls", "-DNAME=second");
     guest.cc("lineage", "lineage", "-ldl");
     guest.cc("tasks", "tasks", "");
+    guest.cc("depths", "depths", "-fomit-frame-pointer");
     let mut cases = Vec::new();
     let mut record = |name: &str, script: &str, check| {
         let line = format!("forkprof record -- sh -c '{script}'");
@@ -43,6 +44,12 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
     );
     record("short", "tasks exec 300 0.5; times", short_tasks_get_their_time);
     record("crowd", "tasks thread 16 20 together; tasks fork 16 20 together", a_crowd_keeps_its_stacks);
+    // Emulated CPUs that take turns cannot wake a reader in time.
+    if guest.machine.cpus == 1 {
+        record("deep", "depths turns 40", deep_stacks_keep_their_own_callers);
+        guest.python("turns.py");
+        record("python", "python3 -S /etc/turns.py", python_has_no_impossible_stack);
+    }
     record("kernel", "dd if=/dev/zero of=/dev/null bs=1M count=200", kernel_time_has_frames_or_a_label);
     record(
         "replaced",
@@ -114,6 +121,19 @@ fn short_tasks_get_their_time(Outcome { profile, stdout, machine, .. }: &Outcome
 
 fn a_crowd_keeps_its_stacks(outcome: &Outcome) {
     assert_time(outcome, &["run", "job"], 32.0 * 20.0);
+}
+
+fn deep_stacks_keep_their_own_callers(outcome: &Outcome) {
+    for (leaf, caller) in [("left_leaf", "via_left"), ("right_leaf", "via_right")] {
+        outcome.profile.assert_calls(&[&["take_turns", caller][..], &["wide"; 40], &[leaf]].concat(), 200.0);
+    }
+}
+
+fn python_has_no_impossible_stack(outcome: &Outcome) {
+    assert_time(outcome, &["<module>", "alternate"], 300.0);
+    for (leaf, caller) in [("left_leaf", "left"), ("right_leaf", "right")] {
+        outcome.profile.assert_calls(&["alternate", caller, leaf], 5.0);
+    }
 }
 
 fn kernel_time_has_frames_or_a_label(Outcome { profile, is_root, .. }: &Outcome) {

@@ -125,6 +125,14 @@ impl Guest {
         ));
     }
 
+    /// Adds `/bin/python3`, which must be run with `-S`, and `fixtures/runtimes/SCRIPT` in `/etc`.
+    pub fn python(&self, script: &str) {
+        let (guests, name) = (variable("FORKPROF_GUESTS"), self.platform.short_name);
+        self.on_host(&format!(
+            "cp -r '{guests}/python-{name}'/* root && cp \"$FIXTURES/runtimes/{script}\" root/etc"
+        ));
+    }
+
     /// Runs `setup` as root, and then each named line as both users, each time in an empty folder.
     pub fn boot(self, setup: &str, lines: &[(&str, &str)]) -> Results {
         let root = self.folder.path().join("root");
