@@ -148,6 +148,7 @@ impl Converter {
         self.accounting.settle(
             &mut self.tracks.all,
             &self.setup,
+            |span| self.losses.any_within(span),
             self.budget.room_for_samples(),
             function_of,
         );
@@ -281,8 +282,7 @@ impl Converter {
                 self.accounting.start_run(time);
             }
             Event::RunEnded { time, pid, exit_status, charged_ns } => {
-                let had_losses = self.losses.any_since(self.accounting.run_start_ns());
-                let end = RunEnd { time_ns: self.advance(time), pid, exit_status, charged_ns, had_losses };
+                let end = RunEnd { time_ns: self.advance(time), pid, exit_status, charged_ns };
                 self.accounting.end_run(end, &mut self.tracks.all);
             }
             Event::Note(note) => self.note(note),

@@ -97,8 +97,9 @@ impl Losses {
         self.throttled.count()
     }
 
-    pub fn any_since(&self, time: u64) -> bool {
-        self.lost.spans.last().is_some_and(|(span, _)| span.end >= time)
+    /// Ask only at the end: a loss is told once there is room again, which may be after its run.
+    pub fn any_within(&self, times: Range<u64>) -> bool {
+        self.lost.spans.iter().any(|(span, _)| span.start <= times.end && times.start <= span.end)
     }
 
     pub fn list(&self) -> Vec<Loss> {

@@ -8,6 +8,7 @@ mod thread;
 mod unmeasured;
 
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
 
 use forkprof_profile::model::{Marker, MarkerKind, labels};
@@ -71,8 +72,6 @@ pub struct RunEnd {
     pub pid: Pid,
     pub exit_status: i32,
     pub charged_ns: Option<u64>,
-    /// Whether records were lost during the run.
-    pub had_losses: bool,
 }
 
 /// The runs of the command, and the CPU time that was measured in each and charged to each.
@@ -108,14 +107,11 @@ impl Accounting {
             let orphans_ns = run.parentless_cpu_ns.saturating_sub(root.tree_cpu_ns);
             // Orphans are in the charge only if a reaper within the tree, or the recorder, waited for them.
             let were_reaped = beyond_root_ns >= orphans_ns / 2;
-            let is_alone = run.exited_processes == 1 && !end.had_losses;
-            let exit_ns = if is_alone { end_ns.saturating_sub(tracks[root.track].main.end_ns) } else { 0 };
             run.charge = Some(Charge {
                 unmeasured_ns: beyond_root_ns.saturating_sub(if were_reaped { orphans_ns } else { 0 }),
-                had_losses: end.had_losses,
-                is_of_one_process: is_alone,
                 command_track: root.track,
-                outside_command_ns: root.start_ns.saturating_sub(run.start_ns) + exit_ns,
+                before_exec_ns: root.start_ns.saturating_sub(run.start_ns),
+                after_exit_ns: end_ns.saturating_sub(tracks[root.track].main.end_ns),
             });
         }
         let kind = MarkerKind::Run { number, exit_status: end.exit_status };
@@ -187,6 +183,7 @@ impl Accounting {
         &self,
         tracks: &mut Vec<PendingProcessTrack>,
         setup: &Setup,
+        had_losses: impl Fn(Range<u64>) -> bool,
         mut room: usize,
         function_of: impl Fn(&PendingSample) -> F,
     ) {
@@ -199,7 +196,7 @@ impl Accounting {
             pools::settle(threads, runs, setup, &function_of);
             remove_excess(threads);
         }
-        let on_no_program = unmeasured::settle(tracks, runs);
+        let on_no_program = unmeasured::settle(tracks, runs, had_losses);
         if let Some(end_ns) = on_no_program.last().map(|last| last.time_ns) {
             // It starts with the command, and so comes second in the profile.
             let start_ns = tracks.iter().map(|track| track.main.start_ns).min().unwrap_or(0);

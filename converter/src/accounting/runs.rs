@@ -16,13 +16,10 @@ pub struct Run {
 pub struct Charge {
     /// What it charged beyond the threads' own clocks.
     pub unmeasured_ns: u64,
-    pub had_losses: bool,
-    /// Whether the command is known to have been the only process, so that all of it is its own.
-    pub is_of_one_process: bool,
     pub command_track: usize,
-    /// The elapsed time in which only the command can have run, and its clock did not: before its exec, and after
-    /// its exit if it was the run's only process.
-    pub outside_command_ns: u64,
+    /// The elapsed time before the command's exec and after its exit, in which its clock did not run.
+    pub before_exec_ns: u64,
+    pub after_exit_ns: u64,
 }
 
 /// The number of runs that had started at a time: 0 before the first.

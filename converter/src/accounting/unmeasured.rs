@@ -6,6 +6,8 @@
 //! For example, 200 runs of `true` and one process that frees 2 GiB as it exits leave 130 ms unmeasured. Each of the
 //! 201 gets 0.24 ms, and 82 ms are `[unaccounted]`.
 
+use std::ops::Range;
+
 use super::runs::{Run, run_at};
 use crate::durations::ratio;
 use crate::samples::{PendingSample, WeightKind};
@@ -62,7 +64,11 @@ impl Sums {
 }
 
 /// Gives each process its part, and returns the samples that belong to no program.
-pub fn settle(tracks: &mut [PendingProcessTrack], runs: &[Run]) -> Vec<PendingSample> {
+pub fn settle(
+    tracks: &mut [PendingProcessTrack],
+    runs: &[Run],
+    had_losses: impl Fn(Range<u64>) -> bool,
+) -> Vec<PendingSample> {
     // What ends after its run is in no run's charge.
     let run_of = |sample: &PendingSample| {
         let index = run_at(runs, sample.time_ns).checked_sub(1)?;
@@ -85,14 +91,17 @@ pub fn settle(tracks: &mut [PendingProcessTrack], runs: &[Run]) -> Vec<PendingSa
             granted.unfollowed = rest_ns;
             continue;
         }
-        let commands_ns = rest_ns.min(charge.outside_command_ns);
+        let had_losses = had_losses(run.start_ns..end_ns);
+        let is_alone = run.exited_processes == 1 && !had_losses;
+        let commands_ns =
+            rest_ns.min(charge.before_exec_ns + if is_alone { charge.after_exit_ns } else { 0 });
         let sample = |ns, label| PendingSample::label(end_ns, ns, label, WeightKind::Unsampled);
         let commands = &mut tracks[charge.command_track].main.samples;
         commands.push(sample(commands_ns, Label::StartAndExit));
         match rest_ns - commands_ns {
             0 => {}
-            ns if charge.is_of_one_process => commands.push(sample(ns, Label::NotSampled)),
-            ns if charge.had_losses => on_no_program.push(sample(ns, Label::Lost)),
+            ns if is_alone => commands.push(sample(ns, Label::NotSampled)),
+            ns if had_losses => on_no_program.push(sample(ns, Label::Lost)),
             ns => on_no_program.push(sample(ns, Label::Unaccounted)),
         }
     }

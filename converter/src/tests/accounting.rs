@@ -230,3 +230,11 @@ fn time_without_a_stack_comes_in_samples_of_about_one_interval() {
     let counts: Vec<_> = counts.collect();
     assert!(matches!(counts[..], [(36..=44, true), (30, true)]), "{counts:?}");
 }
+
+#[test]
+fn a_loss_that_is_told_after_its_run_still_explains_the_gap() {
+    let mut script = Script::new(Options::default());
+    script.after(500 * MS).end(ROOT, 0, Ending::Exit).end_run(500 * MS);
+    script.after(MS).then(Event::Lost { span: MS..501 * MS, records: 400 });
+    assert_eq!(microseconds(&script.finish(), UNACCOUNTED, LOST), 499_760);
+}
