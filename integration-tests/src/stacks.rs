@@ -42,14 +42,15 @@ impl Profile {
     }
 
     /// Asserts that the last of `calls` has that much time, under just these callers. A truncated stack may
-    /// lack the outer ones, but those that it has must be right.
+    /// lack the outer ones or have a marked gap, but those up to there must be right.
     #[track_caller]
     pub fn assert_calls(&self, calls: &[&str], least_ms: f64) {
         let name = calls[calls.len() - 1];
         self.assert_stacks(name, least_ms, |stack| stack.has_calls(calls) && !stack.is_truncated());
         for stack in self.stacks.iter().filter(|stack| stack.is_truncated()) {
             if let Some(depth) = stack.frames.iter().rposition(|frame| frame == name) {
-                let mut pairs = stack.frames[1..=depth].iter().rev().zip(calls.iter().rev());
+                let inner = stack.frames[1..=depth].iter().rev().take_while(|frame| *frame != "[unknown]");
+                let mut pairs = inner.zip(calls.iter().rev());
                 assert!(
                     pairs.all(|(found, wanted)| found == wanted),
                     "{name} has wrong callers in {stack:?}"

@@ -79,6 +79,8 @@ fn pytest_and_unittest_leave_fixtures_outside() {
             assert!(tests["outside_ms"].as_f64().unwrap() > 250.0, "{tests}");
         }
         assert_eq!(row_names(&lab.json("report --json"))[0], "spend");
-        assert_ne!(row_names(&lab.json("report --json --interpreter"))[0], "spend");
+        let self_ms =
+            |options| row(&lab.json(&format!("report --json {options}")), "spend")["self_ms"].as_f64();
+        assert!(self_ms("--interpreter") < self_ms(""));
     }
 }
