@@ -48,7 +48,12 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
     if guest.machine.cpus == 1 {
         record("deep", "depths turns 40", deep_stacks_keep_their_own_callers);
         guest.python("turns.py");
-        record("python", "python3 -S /etc/turns.py", python_has_no_impossible_stack);
+        // With no seed, it would wait for a guest to gather entropy.
+        record(
+            "python",
+            "PYTHONHOME=/ PYTHONHASHSEED=0 python3 -S /etc/turns.py",
+            python_has_no_impossible_stack,
+        );
     }
     record("kernel", "dd if=/dev/zero of=/dev/null bs=1M count=200", kernel_time_has_frames_or_a_label);
     record(

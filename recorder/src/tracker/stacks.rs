@@ -115,14 +115,16 @@ impl Stacks {
         stack.pieces = peek.map_or(&[], |peek| &peek.pieces);
         let is_rooted = self.walk(space, chain, output, |walk| walk.unwind(registers, &stack));
 
-        let (has_pieces, is_cut) = (!stack.pieces.is_empty(), !is_rooted && stack.was_overrun());
+        // The kernel's chain may lead to the root past the frames that the copy lacks.
+        let has_gap = self.visits.windows(2).any(|pair| pair[0].index + 1 != pair[1].index);
+        let (has_pieces, is_cut) = (!stack.pieces.is_empty(), (!is_rooted || has_gap) && stack.was_overrun());
         if let Some(program) = space.program {
             self.depths.count(program, if has_pieces { stack.was_left() } else { is_cut });
         }
-        if has_pieces && is_rooted {
-            self.depths.note_whole(raw.task, hints, &self.visits);
-        } else if has_pieces && is_cut {
+        if has_pieces && is_cut {
             self.depths.note_miss(raw.task, hints);
+        } else if has_pieces && is_rooted {
+            self.depths.note_whole(raw.task, hints, &self.visits);
         }
 
         if let Some(jvm) = &space.residents.jvm {
