@@ -10,3 +10,5 @@ mod cache;
 pub mod debug_files;
 pub mod image;
 pub mod symbols;
+
+pub use cache::folder as cache_folder;

@@ -1,6 +1,7 @@
 //! The `forkprof` command.
 
 mod answers;
+mod benching;
 mod commands;
 mod comparing;
 mod failure;

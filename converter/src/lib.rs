@@ -24,7 +24,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use forkprof_binary::symbols::SymbolOptions;
-use forkprof_profile::model::{Causes, GivenOptions, Marker, MarkerKind, Meta, Profile, Recording};
+use forkprof_profile::model::{GivenOptions, Marker, MarkerKind, Meta, Profile, Recording};
 use forkprof_recorder::event::{Ending, Event, Setup};
 use forkprof_recorder::{Pid, Tid};
 
@@ -60,6 +60,8 @@ pub struct Options {
     pub stack_size: Option<u32>,
     /// Whether a live recording samples from the start of each run to its end.
     pub samples_whole_runs: bool,
+    /// The runs are being timed, so names are looked up only at the end. Each function also gets a hash of its code.
+    pub is_for_comparison: bool,
 }
 
 /// Hands each event to the part that it concerns. The parts keep their own state.
@@ -97,7 +99,7 @@ impl Converter {
                 samples_whole_runs: options.samples_whole_runs,
             },
             perf_maps: options.perf_maps.map(|folder| PerfMaps::new(folder, options.symbols.clone())),
-            names: Names::new(options.symbols),
+            names: Names::new(options.symbols, options.is_for_comparison),
             stacks: StackTree::new(options.budget.stacks),
             processes: LiveProcesses::default(),
             threads: LiveThreads::default(),
@@ -163,6 +165,7 @@ impl Converter {
         let mut meta = self.meta();
         if let Some(recording) = &mut meta.recording {
             recording.causes = causes::gather(&self.tracks.all, &tree, &self.names, self.given);
+            recording.code_hashes = self.names.code_hashes();
         }
         let profile = finish::build_profile(meta, self.tracks.all, tree, &self.names);
         Converted { profile, perf_maps: self.perf_maps.map_or(Ok(()), PerfMaps::finish) }
@@ -353,7 +356,7 @@ impl Converter {
             throttles: self.losses.throttles(),
             losses: self.losses.list(),
             notes: self.notes.clone(),
-            causes: Causes::default(),
+            ..Recording::default()
         };
         let start_unix_ms = (setup.start_unix_ns / 1000) as f64 / 1e3;
         Meta { name: setup.name, start_unix_ms, interval_ns: setup.interval_ns, recording: Some(recording) }

@@ -41,6 +41,11 @@ pub enum Error {
     NoSuchProcess(Pid),
     #[error("process {0} is another user's, or is not dumpable; attach as its owner or as root")]
     NotPermitted(Pid),
+    #[error(
+        "ptrace is forbidden here, and only it can show which programs the command starts; set \
+         kernel.yama.ptrace_scope to 1 or 0, or start the container with `--cap-add SYS_PTRACE`"
+    )]
+    Ptrace,
     #[error("cannot use {what} for --control: {cause}")]
     Control { what: String, cause: io::Error },
     #[error("{}: command not found; check its name and PATH", .0.display())]

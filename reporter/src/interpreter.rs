@@ -1,8 +1,8 @@
 //! CPython's own frames, which stand between and below those of a Python program.
 
-use forkprof_profile::model::{Category, Function, Profile, Runtime, Stack, StackIndex};
+use forkprof_profile::model::{Category, Function, Profile, Runtime, Stack};
 
-use crate::names::Numbering;
+use crate::pruning::{drop_frames, stacks_under};
 
 /// Even a stripped CPython exports these, and no extension module has them inlined.
 const EVALUATORS: [&str; 3] = ["_PyEval_EvalFrameDefault", "PyEval_EvalCode", "_PyFunction_Vectorcall"];
@@ -27,26 +27,17 @@ pub fn hide_interpreter(profile: &mut Profile) {
         })
     };
     let is_interpreters: Vec<_> = profile.functions.iter().map(is_interpreters).collect();
-    let mut kept = Numbering::default();
-    // For each old stack: its new index, and whether it holds a Python function.
-    let mut renumbered: Vec<(StackIndex, bool)> = Vec::with_capacity(profile.stacks.len());
-    for stack in &profile.stacks {
+    let mut is_python = vec![false; profile.functions.len()];
+    for frame in profile.frames.iter().filter(|frame| frame.category == Category::Python) {
+        is_python[frame.function as usize] = true;
+    }
+    let is_hidden = |(stack, is_under_python): (&Stack, bool)| {
         let frame = &profile.frames[stack.frame as usize];
-        let is_hidden = frame.category == Category::User && is_interpreters[frame.function as usize];
-        renumbered.push(match stack.parent.map(|parent| renumbered[parent as usize]) {
-            Some((parent, true)) if is_hidden => (parent, true),
-            parent => {
-                let index = kept.number(Stack { parent: parent.map(|(index, _)| index), frame: stack.frame });
-                let is_python = frame.category == Category::Python;
-                (index as StackIndex, is_python || parent.is_some_and(|(_, is_python)| is_python))
-            }
-        });
-    }
-    profile.stacks = kept.keys;
-    let threads = profile.processes.iter_mut().flat_map(|process| &mut process.threads);
-    for sample in threads.flat_map(|thread| &mut thread.samples) {
-        sample.stack = renumbered[sample.stack as usize].0;
-    }
+        is_under_python && frame.category == Category::User && is_interpreters[frame.function as usize]
+    };
+    let is_hidden: Vec<_> =
+        profile.stacks.iter().zip(stacks_under(profile, &is_python)).map(is_hidden).collect();
+    drop_frames(profile, &is_hidden);
 }
 
 fn is_named_python(library: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Names for addresses. Addresses are as the file states them.
 
 mod code;
+mod code_hash;
 mod demangle;
 mod dwarf;
 mod kernel;
@@ -141,6 +142,28 @@ impl Symbolizer {
                 let function = self.image.cfi().function_at(address);
                 Resolved::unnamed(function.map_or(address, |function| function.start))
             })
+    }
+
+    /// It is the same for two builds of a function whose instructions differ only in addresses.
+    pub fn code_hash(&self, function_start: u64) -> Option<u64> {
+        const LARGEST_FUNCTION: u64 = 1 << 20;
+        let elf = self.image.elf()?;
+        let in_go = || {
+            self.image
+                .go_table()?
+                .functions()
+                .map(|(range, _)| range)
+                .find(|range| range.start == function_start)
+        };
+        let range = in_go()
+            .or_else(|| self.table.range_at(function_start))
+            .filter(|range| range.start == function_start)?;
+        let code = self
+            .image
+            .read_at_address(range.start, range.end.saturating_sub(range.start).min(LARGEST_FUNCTION))?;
+        let end = elf.sections.iter().map(|section| section.addresses().end).max().unwrap_or(0);
+        let fixed = if elf.base_address() == 0 { 0..0 } else { elf.base_address()..end };
+        code_hash::of(elf.machine, &code, &fixed)
     }
 
     /// Every named function, by address.

@@ -5,21 +5,26 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint};
-use forkprof_reporter::diff::{Comparison, Side};
+use forkprof_profile::model::Profile;
+use forkprof_reporter::diff::{Comparison, Settings, Side, Time};
 
 use super::output;
 use crate::failure::{Failure, Outcome};
 
-const GATE_FAILED: u8 = 1;
+pub const GATE_FAILED: u8 = 1;
 
 pub const EXIT_STATUS: &str =
     "Exit status: 1 if the slowdown reaches --fail-above, 2 on any error, and otherwise 0.";
 
 #[derive(Args)]
 pub struct VerdictArgs {
-    /// Exit with 1 on a significant slowdown of this share of the CPU time or more, such as 2 or 2%
+    /// Exit with 1 on a significant slowdown of this share of the time or more, such as 2 or 2%
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
+
+    /// Put the verdict and the gate on elapsed time, in place of CPU time
+    #[arg(long)]
+    pub wall: bool,
 
     /// Print Markdown for a pull request
     #[arg(long, conflicts_with = "json")]
@@ -35,8 +40,19 @@ pub struct VerdictArgs {
 }
 
 impl VerdictArgs {
-    pub fn deliver(&self, base: Side, new: Side) -> Outcome {
-        let comparison = Comparison::new(base, new, self.fail_above);
+    /// Each side is a name and its profiles.
+    pub fn deliver(&self, mut sides: [(String, Vec<Profile>); 2], iterations_differ: bool) -> Outcome {
+        sides
+            .iter_mut()
+            .flat_map(|(_, profiles)| profiles)
+            .for_each(forkprof_reporter::fold_inlined_library_code);
+        let [base, new] = sides.each_ref().map(|(name, profiles)| Side { name, profiles });
+        let time = if self.wall { Time::Wall } else { Time::Cpu };
+        let comparison = Comparison::new(
+            base,
+            new,
+            Settings { fail_above_percent: self.fail_above, time, iterations_differ },
+        );
         for warning in &comparison.warnings {
             let _ = writeln!(io::stderr(), "forkprof: warning: {warning}");
         }

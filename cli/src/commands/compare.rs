@@ -2,24 +2,23 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{fs, io, slice};
+use std::{fs, io};
 
 use anyhow::anyhow;
 use clap::{Args, ValueHint, value_parser};
 use forkprof_profile::model::Profile;
 use forkprof_profile::{file, firefox};
 use forkprof_recorder::live;
-use forkprof_reporter::diff;
 
 use crate::answers::input::FrameArgs;
 use crate::answers::output;
 use crate::answers::verdict::{EXIT_STATUS, VerdictArgs};
-use crate::comparing::{Runner, Side, Stop, rate};
-use crate::failure::{BAD_INPUT, Failure, Outcome};
+use crate::comparing::{Commands, Runner, Side, Stop, rate};
+use crate::failure::{Failure, Outcome};
 use crate::recording::arguments::{NamingArgs, SamplingArgs};
 use crate::recording::inputs;
 
-const MOST_RUNS: i64 = 100_000;
+pub const MOST_RUNS: i64 = 100_000;
 
 #[derive(Args)]
 #[command(
@@ -45,6 +44,14 @@ pub struct CompareArgs {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(0..=MOST_RUNS))]
     warmup: u32,
 
+    /// Run this once before all runs; give it twice for one command on each side
+    #[arg(long, value_name = "COMMAND", value_hint = ValueHint::CommandString)]
+    setup: Vec<OsString>,
+
+    /// Run this before each run, and do not measure it; give it twice for one command on each side
+    #[arg(long, value_name = "COMMAND", value_hint = ValueHint::CommandString)]
+    prepare: Vec<OsString>,
+
     /// Keep both profiles, as DIR/base.json.gz and DIR/new.json.gz
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     keep: Option<PathBuf>,
@@ -65,26 +72,19 @@ pub struct CompareArgs {
 impl CompareArgs {
     pub fn run(self) -> Outcome {
         self.check()?;
-        let mut profiles = match self.record() {
-            Ok(profiles) => profiles,
-            Err(Stop::Failure(failure)) => return Err(Failure { status: BAD_INPUT, ..failure }),
-            Err(Stop::Interrupted(interruption)) => {
-                let status = 128 + interruption.signal as u8;
-                Failure { status, error: anyhow!("interrupted; there is no verdict") }.report();
-                interruption.die_if_typed();
-                return Ok(status);
-            }
+        let (mut profiles, iterations_differ) = match self.record() {
+            Ok(recorded) => recorded,
+            Err(stop) => return stop.into_outcome(),
         };
         for (profile, command) in profiles.iter_mut().zip([&self.base, &self.new]) {
             profile.meta.name = command.to_string_lossy().into_owned();
         }
         let kept = self.for_each_kept(|side, path| firefox::write(path, &profiles[side as usize]));
         profiles.iter_mut().for_each(|profile| self.frames.apply(profile));
-        let [base, new] = profiles
-            .each_ref()
-            .map(|profile| diff::Side { name: &profile.meta.name, profiles: slice::from_ref(profile) });
         // A full disk must not cost the verdict.
-        let status = self.verdict.deliver(base, new)?;
+        let status = self
+            .verdict
+            .deliver(profiles.map(|profile| (profile.meta.name.clone(), vec![profile])), iterations_differ)?;
         kept.map(|()| status)
     }
 
@@ -94,6 +94,11 @@ impl CompareArgs {
             if command.to_string_lossy().trim().is_empty() {
                 return Err(Failure::bad_input(anyhow!("the {} command is empty", side.name())));
             }
+        }
+        if self.setup.len().max(self.prepare.len()) > 2 {
+            return Err(Failure::bad_input(anyhow!(
+                "give --setup and --prepare once for both sides, or once for each"
+            )));
         }
         self.for_each_kept(|_, path| {
             fs::create_dir_all(file::folder_of(path)).and_then(|()| file::check(path))
@@ -107,13 +112,19 @@ impl CompareArgs {
         self.verdict.svg.iter().try_for_each(|svg| output::check_target(svg, []))
     }
 
-    fn record(&self) -> Result<[Profile; 2], Stop> {
+    fn record(&self) -> Result<([Profile; 2], bool), Stop> {
         let naming = self.naming.options()?;
         let at = |rate| live::Options {
             rate: self.sampling.rate.unwrap_or(rate),
+            off_cpu: self.verdict.wall,
             ..self.sampling.options(&self.naming)
         };
-        let runner = Runner::new([&self.base, &self.new], self.warmup + self.runs)?;
+        let commands = [
+            Commands { setup: self.setup.first(), prepare: self.prepare.first(), measured: &self.base },
+            Commands { setup: self.setup.get(1), prepare: self.prepare.last(), measured: &self.new },
+        ];
+        let runner = Runner::new(commands, self.warmup + self.runs)?;
+        runner.set_up()?;
         let cap = live::max_rate();
         let cpu_time = runner.warm_up(self.warmup, at(live::DEFAULT_RATE.min(cap)))?;
         let options = at(rate::for_runs_of(cpu_time).min(cap));

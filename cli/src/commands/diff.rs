@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use clap::{Args, ValueHint};
 use forkprof_profile::model::Profile;
-use forkprof_reporter::diff::Side;
 
 use crate::answers::input::FrameArgs;
 use crate::answers::output;
@@ -38,10 +37,10 @@ impl DiffArgs {
         if let Some(svg) = &self.verdict.svg {
             output::check_target(svg, base.iter().chain(&new).map(PathBuf::as_path))?;
         }
-        self.verdict.deliver(
-            Side { name: &self.base.to_string_lossy(), profiles: &read_all(&base, &self.frames)? },
-            Side { name: &self.new.to_string_lossy(), profiles: &read_all(&new, &self.frames)? },
-        )
+        let side = |path: &Path, files| {
+            read_all(files, &self.frames).map(|profiles| (path.display().to_string(), profiles))
+        };
+        self.verdict.deliver([side(&self.base, &base)?, side(&self.new, &new)?], false)
     }
 }
 

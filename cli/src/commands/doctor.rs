@@ -1,6 +1,6 @@
 //! `forkprof doctor`.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use forkprof_recorder::Error;
 use forkprof_recorder::live::{self, DEFAULT_RATE, DEFAULT_STACK_SIZE, Session, Signals};
@@ -67,8 +67,9 @@ fn record_a_shell() -> Result<(), Failure> {
     })?;
     let options = live::Options { rate: DEFAULT_RATE.min(live::max_rate()), ..live::Options::default() };
     let mut session = Session::start(options, &signals, events)?;
-    let streams = [Stdio::null(), Stdio::null(), Stdio::null()];
-    match session.run(&["/bin/sh".into(), "-c".into(), ":".into()], Some(streams)) {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", ":"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    match session.run_prepared(command) {
         // An image with no shell can still record.
         Err(Error::NotFound(_)) => return Ok(()),
         outcome => outcome?,

@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+mod bench;
 mod compare;
 mod completions;
 mod diff;
@@ -38,6 +39,8 @@ enum Command {
     Report(report::ReportArgs),
     /// Convert a profile to a flame graph, folded stacks or pprof
     Export(export::ExportArgs),
+    /// Run a benchmark suite here and in a git revision, and tell which benchmarks got slower, and where
+    Bench(Box<bench::BenchArgs>),
     /// Run two commands in turns, and tell whether the second is slower, and where
     Compare(Box<compare::CompareArgs>),
     /// Tell what got slower between stored profiles, whose iterations are the runs
@@ -62,6 +65,7 @@ impl Cli {
             Command::Load(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Export(args) => args.run(),
+            Command::Bench(args) => args.run(),
             Command::Compare(args) => args.run(),
             Command::Diff(args) => args.run(),
             Command::Completions(args) => args.run(),

@@ -253,7 +253,7 @@ impl RecordArgs {
             return Ok(ending);
         }
         for run in 0..self.iteration_count {
-            match session.run(&self.command, None) {
+            match session.run(&self.command) {
                 Ok(outcome) => {
                     ending.status = outcome.exit_status;
                     ending.killed_by = outcome.killed_by;

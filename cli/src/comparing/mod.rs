@@ -1,8 +1,11 @@
-//! Records two commands that take turns.
+//! Records two sides that take turns.
 
+pub mod capture;
+pub mod go_lines;
 pub mod rate;
 mod runner;
-mod sides;
+pub mod sides;
 
-pub use runner::{Runner, Stop};
+pub use capture::Stop;
+pub use runner::{Commands, Runner};
 pub use sides::Side;

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use forkprof_converter::{self as converter, Converter};
 use forkprof_profile::model::Profile;
-use forkprof_recorder::Pid;
 use forkprof_recorder::event::{Ending, Event, Origin};
+use forkprof_recorder::{Pid, live};
 
 use crate::failure::Failure;
+use crate::recording::Consumer;
 use crate::recording::audit::Audit;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,38 +39,57 @@ pub fn turns(rounds: u32) -> Vec<Side> {
     rounds.concat()
 }
 
-/// `turns` holds the side of each run.
-pub fn convert(
+pub type Profiles = Result<[Profile; 2], Failure>;
+
+/// `turns` holds the side of each run, or `None` for one that is to be left out.
+pub fn start_converting(
+    turns: Vec<Option<Side>>,
+    options: converter::Options,
+) -> Result<(Consumer<Profiles>, Sender<Vec<Event>>), Failure> {
+    Consumer::start(move |events| {
+        live::raise_priority();
+        convert(&events, turns, &converter::Options { is_for_comparison: true, ..options })
+    })
+}
+
+fn convert(
     events: &Receiver<Vec<Event>>,
-    turns: Vec<Side>,
+    turns: Vec<Option<Side>>,
     options: &converter::Options,
-) -> Result<[Profile; 2], Failure> {
-    let mut router = Router { turns: turns.into_iter(), current: Side::Base, processes: HashMap::new() };
+) -> Profiles {
+    let mut router = Router { turns: turns.into_iter(), current: None, processes: HashMap::new() };
     let mut converters = Side::BOTH.map(|_| Converter::new(options.clone()));
     let mut audit = Audit::default();
     for batch in events {
         audit.observe(&batch);
         let owners: Vec<_> = batch.iter().map(|event| router.owner(event)).collect();
         for (converter, side) in converters.iter_mut().zip(Side::BOTH) {
-            let own = batch.iter().zip(&owners).filter(|(_, owner)| owner.is_none_or(|owner| owner == side));
+            let own =
+                batch.iter().zip(&owners).filter(|(_, owner)| owner.is_none_or(|owner| owner == Some(side)));
             converter.add(own.map(|(event, _)| event.clone()));
         }
     }
     audit.check()?;
-    Ok(converters.map(|converter| converter.finish().profile))
+    let [base, new] = converters;
+    // Names are looked up now, and each side waits for its own.
+    Ok(std::thread::scope(|scope| {
+        let base = scope.spawn(|| base.finish().profile);
+        let new = new.finish().profile;
+        [base.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), new]
+    }))
 }
 
 struct Router {
-    turns: std::vec::IntoIter<Side>,
-    current: Side,
+    turns: std::vec::IntoIter<Option<Side>>,
+    current: Option<Side>,
     /// A process that outlives its run stays with its side, and so do its children.
-    processes: HashMap<Pid, Side>,
+    processes: HashMap<Pid, Option<Side>>,
 }
 
 impl Router {
-    /// `None` for what both sides get: images and frames, whose ids count their events, and all
+    /// The outer `None` is for what both sides get: images and frames, whose ids count their events, and all
     /// that is about a task, which a converter passes over unless it has seen the process start.
-    fn owner(&mut self, event: &Event) -> Option<Side> {
+    fn owner(&mut self, event: &Event) -> Option<Option<Side>> {
         match event {
             Event::RunStarted { .. } => {
                 self.current = self.turns.next().unwrap_or(self.current);

@@ -43,6 +43,8 @@ pub struct Names {
     images: Images,
     kernel_is_ours: bool,
     pool: Pool,
+    is_deferred: bool,
+    code_hashes: FxHashMap<(LibraryIndex, u32), u64>,
     warnings: Vec<String>,
 }
 
@@ -52,7 +54,7 @@ pub fn readable_jit_name(name: &str) -> Arc<str> {
 }
 
 impl Names {
-    pub fn new(options: SymbolOptions) -> Self {
+    pub fn new(options: SymbolOptions, is_for_comparison: bool) -> Self {
         let mut names = Self {
             libraries: Interned::default(),
             functions: Interned::default(),
@@ -64,7 +66,9 @@ impl Names {
             windows: FxHashMap::default(),
             images: Images::default(),
             kernel_is_ours: false,
-            pool: Pool::new(options),
+            pool: Pool::new(options, is_for_comparison),
+            is_deferred: is_for_comparison,
+            code_hashes: FxHashMap::default(),
             warnings: Vec::new(),
         };
         for (name, category) in Label::ALL.map(Label::describe) {
@@ -152,6 +156,9 @@ impl Names {
 
     /// Sends off the new addresses, and takes the names that are ready.
     pub fn exchange(&mut self) {
+        if self.is_deferred {
+            return;
+        }
         for response in self.pool.exchange() {
             self.take(response);
         }
@@ -193,6 +200,11 @@ impl Names {
         self.images.facts(&self.libraries.items)
     }
 
+    pub fn code_hashes(&self) -> HashMap<(Library, u32), u64> {
+        let library = |index: LibraryIndex| self.libraries.items[index as usize].clone();
+        self.code_hashes.iter().map(|(&(index, address), &hash)| ((library(index), address), hash)).collect()
+    }
+
     /// The size of the stack window, if this frame stands for the callers beyond it.
     pub fn window_that_cut(&self, raw: RawFrame) -> Option<u32> {
         self.windows.get(&raw).copied()
@@ -215,6 +227,14 @@ impl Names {
     fn take(&mut self, response: Response) {
         match response {
             Response::Native { raw, id, resolved } => self.name_native(raw, id, resolved),
+            Response::CodeHash { id, function_start, hash } => {
+                if let Some(image) = self.images.get(id) {
+                    self.code_hashes.insert(
+                        (image.library, function_start.wrapping_sub(image.base_address) as u32),
+                        hash,
+                    );
+                }
+            }
             Response::Kernel { raw, symbol } => self.name_kernel(raw, symbol),
             Response::Opened { id, source } => self.images.note_source(id, source),
             Response::Warning(warning) => self.warnings.push(warning),
@@ -303,7 +323,7 @@ mod tests {
 
     #[test]
     fn code_with_no_line_joins_its_function_unless_there_are_two() {
-        let mut names = Names::new(SymbolOptions::default());
+        let mut names = Names::new(SymbolOptions::default(), false);
         let library = names.fileless_library("app");
         names.images.add(library, 0, None);
         let places =

@@ -11,6 +11,7 @@ const MOST_IMAGE_WORKERS: usize = 4;
 
 pub struct Pool {
     options: SymbolOptions,
+    hashes_code: bool,
     /// One for each worker. The first is the kernel's.
     queues: Vec<Queue>,
     response_sender: Sender<Vec<Response>>,
@@ -30,11 +31,11 @@ struct WorkerThread {
 }
 
 impl Pool {
-    pub fn new(options: SymbolOptions) -> Self {
+    pub fn new(options: SymbolOptions, hashes_code: bool) -> Self {
         let for_images = thread::available_parallelism().map_or(1, usize::from).min(MOST_IMAGE_WORKERS);
         let queues = (0..=for_images).map(|_| Queue::default()).collect();
         let (response_sender, responses) = crossbeam_channel::unbounded();
-        Self { options, queues, response_sender, responses }
+        Self { options, hashes_code, queues, response_sender, responses }
     }
 
     /// Holds the request until the next exchange.
@@ -51,13 +52,14 @@ impl Pool {
         let mut ready = Vec::new();
         for queue in self.queues.iter_mut().filter(|queue| !queue.unsent.is_empty()) {
             if queue.thread.is_none() {
-                queue.thread = WorkerThread::start(self.options.clone(), self.response_sender.clone());
+                queue.thread =
+                    WorkerThread::start(self.options.clone(), self.hashes_code, self.response_sender.clone());
             }
             let requests = std::mem::take(&mut queue.unsent);
             match &queue.thread {
                 Some(thread) => drop(thread.requests.send(requests)),
                 // The user may start no more threads.
-                None => ready.extend(Worker::new(self.options.clone()).serve(requests)),
+                None => ready.extend(Worker::new(self.options.clone(), self.hashes_code).serve(requests)),
             }
         }
         ready.extend(self.responses.try_iter().flatten());
@@ -79,10 +81,10 @@ impl Pool {
 }
 
 impl WorkerThread {
-    fn start(options: SymbolOptions, responses: Sender<Vec<Response>>) -> Option<Self> {
+    fn start(options: SymbolOptions, hashes_code: bool, responses: Sender<Vec<Response>>) -> Option<Self> {
         let (requests, batches) = crossbeam_channel::unbounded();
         let work = move || {
-            let mut worker = Worker::new(options);
+            let mut worker = Worker::new(options, hashes_code);
             for batch in batches {
                 let _ = responses.send(worker.serve(batch));
             }

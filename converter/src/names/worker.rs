@@ -8,6 +8,7 @@ use forkprof_binary::symbols::{
     KernelSymbol, KernelSymbols, NameSource, Resolved, SymbolOptions, Symbolizer,
 };
 use forkprof_recorder::event::ImageId;
+use rustc_hash::FxHashSet;
 
 use crate::stacks::RawFrame;
 
@@ -35,11 +36,19 @@ pub enum Response {
         id: ImageId,
         source: NameSource,
     },
+    /// Comes once for each function, if it is asked for.
+    CodeHash {
+        id: ImageId,
+        function_start: u64,
+        hash: u64,
+    },
     Warning(String),
 }
 
 pub struct Worker {
     options: SymbolOptions,
+    /// The functions that have been hashed; `None` if none is to be.
+    hashed: Option<FxHashSet<(ImageId, u64)>>,
     kernel: Option<KernelSymbols>,
     /// The most recently used is last.
     open: Vec<OpenImage>,
@@ -53,8 +62,14 @@ struct OpenImage {
 }
 
 impl Worker {
-    pub fn new(options: SymbolOptions) -> Self {
-        Self { options, kernel: None, open: Vec::new(), responses: Vec::new() }
+    pub fn new(options: SymbolOptions, hashes_code: bool) -> Self {
+        Self {
+            options,
+            hashed: hashes_code.then(FxHashSet::default),
+            kernel: None,
+            open: Vec::new(),
+            responses: Vec::new(),
+        }
     }
 
     pub fn serve(&mut self, requests: Vec<Request>) -> Vec<Response> {
@@ -83,6 +98,12 @@ impl Worker {
         let slot = &mut self.open.last_mut()?.symbolizer;
         let symbolizer = slot.as_mut()?;
         let resolved = unless_it_panics(image, || symbolizer.resolve(address));
+        if let (Some(Resolved { function_start, .. }), Some(hashed)) = (&resolved, &mut self.hashed)
+            && hashed.insert((id, *function_start))
+            && let Some(hash) = symbolizer.code_hash(*function_start)
+        {
+            self.responses.push(Response::CodeHash { id, function_start: *function_start, hash });
+        }
         slot.take_if(|_| resolved.is_none());
         resolved
     }

@@ -139,3 +139,67 @@ fn folders_of_profiles_add_their_runs_and_differences_are_warned_of() {
         (0, &"inconclusive".into(), true)
     );
 }
+
+#[test]
+fn a_longer_wait_is_pointed_out_and_fails_a_gate_on_wall_time() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    let sides = "--runs 8 --fail-above 20 './spend 20; sleep 0.01' './spend 20; sleep 0.06'";
+    assert!(
+        lab.ok(&format!("forkprof compare {sides}"))
+            .stdout
+            .lines()
+            .next()
+            .unwrap()
+            .contains("wall time rose")
+    );
+    let (status, result) = verdict(&lab, &format!("compare --wall {sides}"));
+    assert_eq!((status, &result["time"]), (1, &"wall".into()), "{result}");
+    assert!(row_names(&result)[0].starts_with("[waiting"), "{result}");
+    assert_near("the wait", result["rows"][0]["change_ms"].as_f64().unwrap(), 50.0, 0.2);
+}
+
+#[test]
+fn setup_runs_once_and_preparation_before_each_run_and_neither_is_measured() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    let hooks =
+        "--setup 'printf s >> order' --prepare 'printf p >> order' --prepare 'printf q >> order; ./spend 50'";
+    let (_, result) =
+        verdict(&lab, &format!("compare --runs 2 {hooks} 'printf a >> order' 'printf b >> order'"));
+    assert_eq!(lab.read("order").replace("pa", "x").replace("qb", "x"), "sxxxxxx");
+    assert!(result["cpu"]["new_ms"].as_f64().unwrap() < 25.0 && result["new"]["runs"] == 2, "{result}");
+    lab.fails("forkprof compare --prepare false true true", 2, "--prepare failed");
+}
+
+#[test]
+fn a_blamed_function_says_whether_its_machine_code_differs_apart_from_addresses() {
+    let lab = Lab::new();
+    lab.cc("stages", "-o old");
+    lab.cc("stages", "-o moved -Wl,-Ttext-segment=0x300000 -falign-functions=256");
+    lab.cc("stages", "-o other -O0");
+    for (new, has_changed) in [("moved", false), ("other", true)] {
+        let compare = format!("compare --runs 6 './old 10' './{new} 40'");
+        let row = &lab.json(&format!("{compare} --json"))["rows"][0];
+        assert!(
+            row["name"] == "parse" && row["code_changed"] == has_changed && row["line"].is_u64(),
+            "{row}"
+        );
+        let text = lab.ok(&format!("forkprof {compare}")).stdout;
+        assert_eq!(text.contains("layout"), !has_changed, "{text}");
+    }
+}
+
+#[test]
+fn a_harness_that_runs_for_a_time_is_never_unchanged() {
+    let lab = Lab::new();
+    lab.cc("spend", "");
+    let compare = |iterations| {
+        let side = |iterations| format!("'./spend 30; echo BenchmarkA {iterations} 5 ns/op'");
+        verdict(&lab, &format!("compare --runs 6 --fail-above 30 {} {}", side(90), side(iterations))).1
+    };
+    assert_eq!(compare(90)["verdict"], "unchanged");
+    let result = compare(60);
+    assert_eq!(result["verdict"], "inconclusive");
+    assert!(result["warnings"].to_string().contains("forkprof bench"), "{result}");
+}

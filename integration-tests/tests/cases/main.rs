@@ -3,6 +3,7 @@
 
 mod accounting;
 mod advice;
+mod bench;
 mod compare;
 mod containers;
 mod control;

@@ -1,8 +1,10 @@
 //! What a profile says about itself.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::Causes;
+use super::{Causes, Library};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Meta {
@@ -41,6 +43,10 @@ pub struct Recording {
     pub notes: Vec<String>,
     #[serde(skip)]
     pub causes: Causes,
+    /// Of each function's machine code apart from addresses, by its library and its address there. Only a recording
+    /// that is about to be compared has them.
+    #[serde(skip)]
+    pub code_hashes: HashMap<(Library, u32), u64>,
 }
 
 impl Recording {

@@ -15,10 +15,15 @@ pub fn render(comparison: &Comparison) -> String {
         out += &format!("| {name} | {} |\n", cells.join(" | "));
     }
     if !comparison.rows.is_empty() {
-        out += "\n| Function | Base | New | Change | Of the whole |\n|:--|--:|--:|--:|--:|\n";
+        out += "\n| Function | Base | New | Change | Of the whole | Where |\n|:--|--:|--:|--:|--:|:--|\n";
     }
     for row in text::shown_rows(comparison) {
-        out += &format!("| {} | {} |\n", cell(&row.name), text::cells(row).join(" | "));
+        out += &format!(
+            "| {} | {} | {} |\n",
+            cell(&row.name),
+            text::cells(row).join(" | "),
+            cell(&row.origin.describe())
+        );
     }
     for note in text::notes(comparison) {
         out += &format!("\n{note}\n");
@@ -30,7 +35,7 @@ pub fn render(comparison: &Comparison) -> String {
 }
 
 /// A code span, in which links, mentions and HTML mean nothing.
-fn code(text: &str) -> String {
+pub fn code(text: &str) -> String {
     let mut text = plain(text).into_owned();
     if let Some((end, _)) = text.char_indices().nth(LONGEST_NAME) {
         text.replace_range(end.., "…");
@@ -42,7 +47,10 @@ fn code(text: &str) -> String {
 }
 
 /// A table is split at its bars before code spans are seen, and parsers disagree on `\\|`.
-fn cell(text: &str) -> String {
+pub fn cell(text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
     code(&text.replace("\\|", "\\ |")).replace('|', "\\|")
 }
 

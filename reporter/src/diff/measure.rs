@@ -9,6 +9,7 @@ use forkprof_profile::model::{Profile, StackIndex, labels};
 
 use super::analysis::{FunctionTimes, Study, TimesByRun};
 use super::matching::Matching;
+use super::origins::{self, Origin};
 use super::runs::{Run, cpu_samples, design, run_at};
 use crate::text::ms;
 
@@ -26,6 +27,11 @@ pub struct Measurement {
     pub tested: Vec<TestedFunction>,
     /// Whether the runs are too brief to tell functions apart. The study then has only the pool.
     pub is_brief: bool,
+    pub matching: Matching,
+    /// By matched name.
+    pub origins: Vec<Origin>,
+    /// Whether either side ran code that is not machine code.
+    pub has_scripts: bool,
 }
 
 /// What one function of the study stands for.
@@ -73,7 +79,9 @@ impl Stacks<'_> {
     }
 }
 
-pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Matching) -> Measurement {
+pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2]) -> Measurement {
+    let matching = Matching::of(sides);
+    let origins = origins::of(sides, &matching);
     let mut profiles = Vec::new();
     for (side, recorded) in sides.into_iter().enumerate() {
         for (profile, names) in recorded.iter().zip(&matching.numbers[side]) {
@@ -104,6 +112,9 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
     let zero: TimesByRun = run_counts.map(|count| vec![0.0; count]);
     let mut functions: Vec<_> = tested.iter().map(|_| FunctionTimes::new(zero.clone())).collect();
     functions[POOL].members = pooled;
+    for (function, tested) in functions.iter_mut().zip(&tested) {
+        function.code_changed = tested.name.and_then(|name| origins[name].code_changed);
+    }
     let (mut cpu_ms, mut calls, mut first_run) = (zero, BTreeSet::new(), [0; 2]);
     for ((stacks, shared_callers), runs) in profiles.iter().zip(&shared_callers).zip(runs.iter().flatten()) {
         let side = stacks.side;
@@ -134,7 +145,9 @@ pub fn measure(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2], matching: &Mat
         study.calls.clear();
     }
     scale_to_totals(&mut study);
-    Measurement { study, tested, is_brief }
+    let has_scripts =
+        sides.into_iter().flatten().flat_map(|profile| &profile.functions).any(|function| function.is_script);
+    Measurement { study, tested, is_brief, matching, origins, has_scripts }
 }
 
 fn is_lost(profile: &Profile, stack: StackIndex) -> bool {
@@ -156,7 +169,7 @@ fn use_clocks_of_brief_runs(study: &mut Study, runs: &[Vec<Vec<Run>>; 2]) -> boo
 
 /// Makes the functions of each run add up to its total. Lost samples are a fault of the recording,
 /// and must not pass for a function that got slower.
-fn scale_to_totals(study: &mut Study) {
+pub fn scale_to_totals(study: &mut Study) {
     for (side, totals) in study.cpu_ms.iter().enumerate() {
         for (run, &total) in totals.iter().enumerate() {
             let sampled: f64 = study.functions.iter().map(|function| function.ms[side][run]).sum();

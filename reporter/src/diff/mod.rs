@@ -1,14 +1,18 @@
 //! What got slower: two sets of runs, compared.
 
-mod analysis;
+pub(crate) mod analysis;
 mod flame;
-mod markdown;
+pub(crate) mod harnesses;
+pub(crate) mod markdown;
 mod matching;
-mod measure;
-mod runs;
+pub(crate) mod measure;
+pub(crate) mod origins;
+pub(crate) mod rows;
+pub(crate) mod runs;
 #[cfg(test)]
 mod tests;
-mod text;
+pub(crate) mod text;
+mod waits;
 mod warnings;
 
 use std::io::{self, Write};
@@ -17,15 +21,11 @@ use forkprof_profile::model::Profile;
 use serde::Serialize;
 
 pub use self::analysis::Verdict;
-use self::analysis::{ALPHA, Change, Design, NEGLIGIBLE};
+use self::analysis::{ALPHA, Change, Design, Rules};
 use self::matching::Matching;
-use self::measure::{POOL_NAME, TestedFunction};
+use self::measure::measure;
+use self::rows::Row;
 use crate::text::Terminal;
-
-/// A new or removed function gets a row if it has this share of the change that it was counted in, and its caller
-/// keeps one if this share is its own. Both only keep the table short: no verdict depends on them.
-const LEAST_ONE_SIDED_SHARE: f64 = 0.05;
-const LEAST_CALLER_SHARE: f64 = 0.25;
 
 /// The profiles of one version, whose iterations are its runs.
 #[derive(Clone, Copy)]
@@ -36,12 +36,30 @@ pub struct Side<'a> {
     pub profiles: &'a [Profile],
 }
 
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Settings {
+    pub fail_above_percent: Option<f64>,
+    pub time: Time,
+    /// Whether the commands have printed counts of iterations, and those differ.
+    pub iterations_differ: bool,
+}
+
+/// What a verdict is on.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Time {
+    #[default]
+    Cpu,
+    Wall,
+}
+
 /// Serialises as the output of `diff --json`.
 #[derive(Serialize)]
 pub struct Comparison<'a> {
     schema: u32,
     pub verdict: Verdict,
-    /// Of the CPU time. The verdict and the gate go by this.
+    time: Time,
+    /// Of that time. The verdict and the gate go by this.
     change_percent: f64,
     interval_percent: Option<[f64; 2]>,
     confidence: f64,
@@ -71,16 +89,6 @@ struct Summary<'a> {
     runs: usize,
 }
 
-#[derive(Debug, Serialize)]
-struct Row {
-    name: String,
-    base_ms: f64,
-    new_ms: f64,
-    change_ms: f64,
-    interval_ms: Option<[f64; 2]>,
-    percent_of_whole: f64,
-}
-
 /// What the text and the flame graph need beyond the JSON.
 struct Basis<'a> {
     sides: [&'a [Profile]; 2],
@@ -90,32 +98,49 @@ struct Basis<'a> {
     margin_percent: f64,
     is_same: bool,
     is_brief: bool,
+    is_timed_harness: bool,
+    may_be_layout: bool,
 }
 
 impl<'a> Comparison<'a> {
     /// # Panics
     /// If a side has no profile.
-    pub fn new(base: Side<'a>, new: Side<'a>, fail_above_percent: Option<f64>) -> Self {
-        let sides = [base.profiles, new.profiles];
+    pub fn new(base: Side<'a>, new: Side<'a>, settings: Settings) -> Self {
+        let (sides, Settings { fail_above_percent, time, iterations_differ }) =
+            ([base.profiles, new.profiles], settings);
         let runs = sides.map(|profiles| profiles.iter().map(runs::runs).collect::<Vec<_>>());
-        let matching = Matching::of(sides);
-        let measure::Measurement { study, tested, is_brief } = measure::measure(sides, &runs, &matching);
-        let mut finding = analysis::analyse(&study, fail_above_percent.map(|percent| percent / 100.0));
+        let rules = Rules::new(fail_above_percent.map(|percent| percent / 100.0));
+        let mut measurement = measure(sides, &runs);
+        let mut finding = analysis::analyse(&measurement.study, rules);
+        let cpu = finding.cpu;
+        if time == Time::Wall {
+            let with_waits = sides.map(|profiles| profiles.iter().map(waits::as_work).collect::<Vec<_>>());
+            measurement = measure([&with_waits[0], &with_waits[1]], &runs);
+            measurement.study.cpu_ms.clone_from(&measurement.study.wall_ms);
+            // Waits do not follow the machine's speed, so they cannot be set against the functions.
+            finding = analysis::analyse(&measurement.study, Rules { corrects_drift: false, ..rules });
+        }
         let is_same = base.profiles == new.profiles;
         if is_same {
             (finding.verdict, finding.runs_needed) = (Verdict::Unchanged, None);
         }
-        let mut rows = Vec::new();
-        for (function, change) in finding.functions.iter().filter(|_| !is_brief) {
-            rows.extend(rows_of(&tested[*function], change, &matching.names, finding.cpu.base_ms));
+        let mut warnings = warnings::of(sides, &runs);
+        let is_timed_harness =
+            !is_same && (iterations_differ || sides.into_iter().flatten().any(harnesses::runs_for_a_time));
+        if is_timed_harness {
+            warnings.push(warnings::TIMED_HARNESS.into());
+            finding.runs_needed = None;
+            if finding.verdict != Verdict::Regressed {
+                finding.verdict = Verdict::Inconclusive;
+            }
         }
-        let mut rows = merge_namesakes(rows);
-        rows.sort_by(|a, b| b.change_ms.total_cmp(&a.change_ms));
-        let best = finding.corrected.unwrap_or(finding.cpu);
+        let (rows, study) = (rows::of(&measurement, &finding), &measurement.study);
+        let best = finding.best();
         let reaches = |threshold| finding.verdict == Verdict::Regressed && best.change_percent >= threshold;
         Self {
             schema: 1,
             verdict: finding.verdict,
+            time,
             change_percent: best.change_percent,
             interval_percent: best.interval_percent,
             confidence: 1.0 - ALPHA,
@@ -126,20 +151,22 @@ impl<'a> Comparison<'a> {
             interleaved: study.design == Design::Interleaved,
             base: Summary { name: base.name, runs: study.cpu_ms[0].len() },
             new: Summary { name: new.name, runs: study.cpu_ms[1].len() },
-            cpu: finding.cpu,
+            cpu,
             wall: finding.wall,
-            warnings: warnings::of(sides, &runs),
-            rows,
+            warnings,
             has_failed_run: runs.iter().flatten().flatten().any(|run| run.failed),
             basis: Basis {
                 sides,
-                matching,
+                is_brief: measurement.is_brief,
+                may_be_layout: rows::may_be_layout(&measurement, &rows),
+                matching: measurement.matching,
                 corrected: finding.corrected,
                 ambiguous: finding.ambiguous,
                 margin_percent: finding.margin_percent,
                 is_same,
-                is_brief,
+                is_timed_harness,
             },
+            rows,
         }
     }
 
@@ -156,46 +183,4 @@ impl<'a> Comparison<'a> {
     pub fn write_svg(&self, out: impl Write) -> io::Result<()> {
         flame::write(self, out)
     }
-}
-
-/// A changed function's row, and one for each new or removed function that was counted with it.
-fn rows_of(tested: &TestedFunction, change: &Change, names: &[String], whole_ms: f64) -> Vec<Row> {
-    let row = |name: &str, base_ms: f64, new_ms: f64, interval_ms| Row {
-        name: name.to_owned(),
-        base_ms,
-        new_ms,
-        change_ms: new_ms - base_ms,
-        interval_ms,
-        percent_of_whole: if whole_ms > 0.0 { 100.0 * (new_ms - base_ms) / whole_ms } else { 0.0 },
-    };
-    let least_ms = (LEAST_ONE_SIDED_SHARE * change.ms().abs()).max(NEGLIGIBLE * whole_ms);
-    let one_sided = tested.one_sided.iter().filter(|(_, [base, new])| base + new >= least_ms);
-    let mut rows: Vec<Row> =
-        one_sided.map(|(&name, &[base, new])| row(&names[name], base, new, None)).collect();
-    let name = tested.name.map_or(POOL_NAME, |name| &names[name]);
-    let base_ms = (change.base_ms - rows.iter().map(|row| row.base_ms).sum::<f64>()).max(0.0);
-    let new_ms = (change.new_ms - rows.iter().map(|row| row.new_ms).sum::<f64>()).max(0.0);
-    if rows.is_empty() {
-        let interval_ms = change.interval_percent.map(|ends| ends.map(|percent| percent / 100.0 * base_ms));
-        rows.push(row(name, base_ms, new_ms, interval_ms));
-    } else if (new_ms - base_ms).abs() >= LEAST_CALLER_SHARE * change.ms().abs() {
-        rows.push(row(name, base_ms, new_ms, None));
-    }
-    rows
-}
-
-/// A new function may be counted with several callers.
-fn merge_namesakes(mut rows: Vec<Row>) -> Vec<Row> {
-    rows.sort_by(|a, b| a.name.cmp(&b.name));
-    rows.dedup_by(|row, kept| {
-        if row.name == kept.name {
-            kept.base_ms += row.base_ms;
-            kept.new_ms += row.new_ms;
-            kept.change_ms += row.change_ms;
-            kept.percent_of_whole += row.percent_of_whole;
-            kept.interval_ms = None;
-        }
-        row.name == kept.name
-    });
-    rows
 }

@@ -23,7 +23,11 @@ fn profile(program: &str, seed: u64, stacks: &[(&str, f64)]) -> Profile {
 
 fn compared<T>(base: &Profile, new: &Profile, look: impl Fn(&Comparison) -> T) -> T {
     let side = |name, profile| Side { name, profiles: std::slice::from_ref(profile) };
-    look(&Comparison::new(side("old", base), side("new", new), Some(2.0)))
+    look(&Comparison::new(
+        side("old", base),
+        side("new", new),
+        Settings { fail_above_percent: Some(2.0), ..Settings::default() },
+    ))
 }
 
 /// Whether the gate failed, and the rows' names.
@@ -149,7 +153,7 @@ fn jobs_that_overlap_are_interleaved_if_each_is() {
     let is_interleaved = |later: f64| {
         let (base, new) = ([job(0, 0.0), job(1, 2100.0)], [job(2, later), job(3, 2100.0 + later)]);
         let side = |profiles| Side { name: "", profiles };
-        Comparison::new(side(&base[..]), side(&new[..]), None).interleaved
+        Comparison::new(side(&base[..]), side(&new[..]), Settings::default()).interleaved
     };
     assert!(is_interleaved(500.0) && !is_interleaved(20_000.0));
 }

@@ -3,8 +3,9 @@
 use anstyle::{AnsiColor, Style};
 
 use super::analysis::Change;
-use super::{Comparison, Row, Verdict};
-use crate::text::Column::{Extra, Name, Number};
+use super::rows::{LAYOUT_NOTE, Row};
+use super::{Comparison, Time, Verdict};
+use crate::text::Column::{Detail, Extra, Name, Number};
 use crate::text::{Table, Terminal, count, duration};
 
 const MOST_ROWS: usize = 20;
@@ -12,13 +13,7 @@ const MOST_ROWS: usize = 20;
 const NOTABLE_WALL_PERCENT: f64 = 5.0;
 
 pub fn render(comparison: &Comparison, terminal: Terminal) -> String {
-    let colour = match comparison.verdict {
-        Verdict::Regressed => AnsiColor::Red.on_default(),
-        Verdict::Improved => AnsiColor::Green.on_default(),
-        Verdict::Unchanged => Style::new(),
-        Verdict::Inconclusive => AnsiColor::Yellow.on_default(),
-    };
-    let mut out = terminal.paragraph(colour.bold(), &headline(comparison));
+    let mut out = terminal.paragraph(colour(comparison.verdict).bold(), &headline(comparison));
     for (label, side) in [("Base:", &comparison.base), ("New: ", &comparison.new)] {
         out += &terminal
             .paragraph(Style::new(), &format!("{label} {} ({})", side.name, count(side.runs, "run")));
@@ -30,17 +25,29 @@ pub fn render(comparison: &Comparison, terminal: Terminal) -> String {
         Extra("99% interval"),
         Name("Per run"),
     ]);
-    for (name, cells) in totals(comparison) {
-        table.push(Style::new(), [&cells[..], &[name.to_owned()]].concat());
+    for (index, (name, cells)) in totals(comparison).into_iter().enumerate() {
+        table.push(
+            if index == 0 { Style::new() } else { Style::new().dimmed() },
+            [&cells[..], &[name.to_owned()]].concat(),
+        );
     }
     out.extend(["\n", &table.render(terminal)]);
     if !comparison.rows.is_empty() {
-        let columns =
-            vec![Extra("Base"), Extra("New"), Number("Change"), Extra("Of the whole"), Name("Function")];
+        let columns = vec![
+            Extra("Base"),
+            Extra("New"),
+            Number("Change"),
+            Extra("Of the whole"),
+            Name("Function"),
+            Detail("Where"),
+        ];
         let mut table = Table::new(columns);
         for row in shown_rows(comparison) {
             let colour = if row.change_ms > 0.0 { AnsiColor::Red } else { AnsiColor::Green };
-            table.push(colour.on_default(), [&cells(row)[..], std::slice::from_ref(&row.name)].concat());
+            table.push(
+                colour.on_default(),
+                [&cells(row)[..], &[row.name.clone(), row.origin.describe()]].concat(),
+            );
         }
         out.extend(["\n", &table.render(terminal)]);
     }
@@ -52,17 +59,41 @@ pub fn render(comparison: &Comparison, terminal: Terminal) -> String {
     out
 }
 
-pub fn headline(comparison: &Comparison) -> String {
-    let percent = comparison.change_percent.abs();
-    match comparison.verdict {
-        Verdict::Regressed => format!("Regressed: {}% more CPU time", digits(percent)),
-        Verdict::Improved => format!("Improved: {}% less CPU time", digits(percent)),
-        Verdict::Unchanged if comparison.basis.is_same => {
-            "Unchanged: both sides are the same recording".to_owned()
-        }
-        Verdict::Unchanged => format!("Unchanged: CPU time is within {}%", margin(comparison)),
-        Verdict::Inconclusive => "Inconclusive: no change stands out from the noise".to_owned(),
+pub fn colour(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::Regressed => AnsiColor::Red.on_default(),
+        Verdict::Improved => AnsiColor::Green.on_default(),
+        Verdict::Unchanged => Style::new(),
+        Verdict::Inconclusive => AnsiColor::Yellow.on_default(),
     }
+}
+
+pub fn headline(comparison: &Comparison) -> String {
+    let (percent, basis) = (digits(comparison.change_percent.abs()), &comparison.basis);
+    let time = if comparison.time == Time::Wall { "wall time" } else { "CPU time" };
+    let verdict = match comparison.verdict {
+        Verdict::Regressed => format!("Regressed: {percent}% more {time}"),
+        Verdict::Improved => format!("Improved: {percent}% less {time}"),
+        Verdict::Unchanged if basis.is_same => "Unchanged: both sides are the same recording".to_owned(),
+        Verdict::Unchanged => format!("Unchanged: {time} differs by only {percent}%"),
+        Verdict::Inconclusive if basis.is_timed_harness => {
+            "Inconclusive: the sides need not have done the same work".to_owned()
+        }
+        Verdict::Inconclusive => format!("Inconclusive: no change in {time} stands out from the noise"),
+    };
+    match waits_longer(comparison) {
+        true => format!("{verdict}, but wall time rose by {}%", digits(comparison.wall.change_percent)),
+        false => verdict,
+    }
+}
+
+/// Whether the wall time has risen in a way that the verdict does not show.
+fn waits_longer(comparison: &Comparison) -> bool {
+    let beyond_cpu = comparison.wall.change_percent - comparison.cpu.change_percent.max(0.0);
+    comparison.time == Time::Cpu
+        && comparison.wall.is_significant()
+        && beyond_cpu > NOTABLE_WALL_PERCENT
+        && comparison.verdict != Verdict::Regressed
 }
 
 fn margin(comparison: &Comparison) -> f64 {
@@ -73,23 +104,31 @@ fn digits(percent: f64) -> String {
     format!("{percent:.*}", if percent.abs() < 10.0 { 2 } else { 1 })
 }
 
-fn signed(percent: f64) -> String {
+pub fn signed(percent: f64) -> String {
     format!("{}{}%", if percent < 0.0 { "-" } else { "+" }, digits(percent.abs()))
 }
 
-/// A name with the cells for base, new, change and interval.
+pub fn interval(percent: Option<[f64; 2]>) -> String {
+    percent.map_or_else(|| "unknown".to_owned(), |[low, high]| format!("{} to {}", signed(low), signed(high)))
+}
+
+/// A name with the cells for base, new, change and interval. The verdict goes by the first.
 pub fn totals(comparison: &Comparison) -> Vec<(&'static str, [String; 4])> {
     let cells = |change: &Change| {
-        let interval =
-            change.interval_percent.map(|[low, high]| format!("{} to {}", signed(low), signed(high)));
-        let interval = interval.unwrap_or_else(|| "unknown".to_owned());
+        let interval = interval(change.interval_percent);
         [duration(change.base_ms), duration(change.new_ms), signed(change.change_percent), interval]
     };
-    let corrected = comparison.basis.corrected.map(|change| ("CPU time, less drift", cells(&change)));
-    corrected
-        .into_iter()
-        .chain([("CPU time", cells(&comparison.cpu)), ("Wall time", cells(&comparison.wall))])
-        .collect()
+    let Comparison { cpu, wall, .. } = comparison;
+    let rows = match (comparison.time, &comparison.basis.corrected) {
+        (Time::Wall, _) => vec![("Wall time (the verdict)", wall), ("CPU time", cpu)],
+        (Time::Cpu, None) => vec![("CPU time (the verdict)", cpu), ("Wall time", wall)],
+        (Time::Cpu, Some(corrected)) => vec![
+            ("CPU time, less drift (the verdict)", corrected),
+            ("CPU time, with the machine's drift", cpu),
+            ("Wall time, with the machine's drift", wall),
+        ],
+    };
+    rows.into_iter().map(|(name, change)| (name, cells(change))).collect()
 }
 
 /// The largest changes either way, with the largest rise first.
@@ -117,6 +156,7 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
         ));
     }
     match comparison.verdict {
+        Verdict::Inconclusive if comparison.basis.is_timed_harness => {}
         _ if comparison.basis.is_brief => {
             notes.push(
                 "The runs are too short to tell functions apart. Give them more work, or raise --rate."
@@ -140,16 +180,22 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
         }
         _ => {}
     }
+    match comparison.verdict {
+        Verdict::Regressed | Verdict::Improved if comparison.basis.may_be_layout => {
+            notes.push(LAYOUT_NOTE.to_owned())
+        }
+        Verdict::Unchanged if !comparison.basis.is_same => {
+            let unless = if comparison.interleaved { "" } else { ", if the machine kept its speed" };
+            notes.push(format!(
+                "A change of {}% is ruled out with 95% confidence{unless}.",
+                margin(comparison)
+            ));
+        }
+        _ => {}
+    }
     notes.extend(comparison.runs_needed.map(|runs| advice(comparison, runs)));
-    let beyond_cpu = comparison.wall.change_percent - comparison.cpu.change_percent.max(0.0);
-    if comparison.wall.is_significant()
-        && beyond_cpu > NOTABLE_WALL_PERCENT
-        && comparison.verdict != Verdict::Regressed
-    {
-        notes.push(
-            "Wall time rose without CPU time: the new side waits longer. The verdict is on CPU time."
-                .to_owned(),
-        );
+    if waits_longer(comparison) {
+        notes.push("The new side waits longer. Pass --wall to put the verdict on wall time.".to_owned());
     }
     match comparison.fail_above_percent {
         Some(limit) if comparison.failed => {

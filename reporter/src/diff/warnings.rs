@@ -10,6 +10,9 @@ use crate::text::{count, percent, plain};
 /// A smaller share of lost samples only widens the intervals a little.
 const NOTABLE_LOSS: f64 = 0.01;
 
+pub const TIMED_HARNESS: &str = "The command is a benchmark harness, which runs fewer iterations of slower code, so its \
+                                 total time says little. `forkprof bench` compares the time of one iteration.";
+
 pub fn of(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2]) -> Vec<String> {
     type Describe = fn(&Profile) -> Option<String>;
     let aspects: [(&str, Describe); 4] = [

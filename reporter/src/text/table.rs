@@ -26,7 +26,7 @@ pub enum Column {
 }
 
 impl Column {
-    fn title(self) -> &'static str {
+    pub fn title(self) -> &'static str {
         let (Self::Number(title)
         | Self::Extra(title)
         | Self::Name(title)

@@ -38,6 +38,9 @@ pub fn signal_context_registers() -> impl Iterator<Item = u16> {
     0..=PC
 }
 
+/// `mov x8, #94; mov x0, #0; svc #0`: ends the process with status 0.
+pub const EXIT: &[u8] = &[0xc8, 0x0b, 0x80, 0xd2, 0, 0, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
+
 pub const SYSCALL: &[u8] = &[0x01, 0, 0, 0xd4];
 
 /// Whether `before` ends as the child of musl's `clone` does: `ldp x1, x0, [sp], #16; blr x1`.

@@ -41,6 +41,9 @@ pub fn signal_context_registers() -> impl Iterator<Item = u16> {
     (8..=15).chain([5, 4, FP, 3, 1, 0, 2, SP, PC])
 }
 
+/// `mov $231, %eax; xor %edi, %edi; syscall`: ends the process with status 0.
+pub const EXIT: &[u8] = &[0xb8, 231, 0, 0, 0, 0x31, 0xff, 0x0f, 0x05];
+
 pub const SYSCALL: &[u8] = &[0x0f, 0x05];
 
 /// Whether the frame pointer is cleared just after a system call, as in the child of musl's `clone`.

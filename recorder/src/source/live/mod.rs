@@ -13,4 +13,4 @@ pub use options::{DEFAULT_RATE, DEFAULT_STACK_SIZE, MAX_RATE, MAX_STACK_SIZE, Op
 pub use pipeline::bench;
 pub use priority::raise_priority;
 pub use schedule::{Channel, Control, Delay, Schedule};
-pub use session::{Interruption, Outcome, Session, Signals};
+pub use session::{Exec, Interruption, Outcome, Session, Signals, Tracer, run_aside};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::estimate::{ALPHA, Estimate, trimmed_mean};
+use super::estimate::{Estimate, trimmed_mean};
 use super::study::TimesByRun;
 
 /// Times are per run.
@@ -26,8 +26,9 @@ impl Change {
         Self { base_ms, new_ms, change_percent, interval_percent: None }
     }
 
-    pub fn of_logs(estimate: &Estimate) -> Self {
-        let half_width = estimate.critical_t(ALPHA) * estimate.error;
+    /// The interval misses the truth with chance `alpha`.
+    pub fn of_logs(estimate: &Estimate, alpha: f64) -> Self {
+        let half_width = estimate.critical_t(alpha) * estimate.error;
         // With two wild runs the interval can be wider than a float, which JSON could not hold.
         let interval =
             [-half_width, half_width].map(|end| 100.0 * (estimate.change + end).min(20.0).exp_m1());
@@ -36,8 +37,8 @@ impl Change {
     }
 
     /// An estimate in ms, as a change of `base_ms`.
-    pub fn of_ms(estimate: &Estimate, base_ms: f64) -> Self {
-        let half_width = estimate.critical_t(ALPHA) * estimate.error;
+    pub fn of_ms(estimate: &Estimate, base_ms: f64, alpha: f64) -> Self {
+        let half_width = estimate.critical_t(alpha) * estimate.error;
         let interval =
             [-half_width, half_width].map(|end| (100.0 * (estimate.change + end) / base_ms).max(-100.0));
         let change = Self::between(base_ms, (base_ms + estimate.change).max(0.0));
@@ -50,6 +51,19 @@ impl Change {
 
     pub fn is_significant(&self) -> bool {
         self.interval_percent.is_some_and(|[low, high]| low > 0.0 || high < 0.0)
+    }
+
+    /// Whether this says nothing that `other` refutes: their intervals meet, and it shows any change that `other` does.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let (Some([low, high]), Some([other_low, other_high])) =
+            (self.interval_percent, other.interval_percent)
+        else {
+            return false;
+        };
+        low <= other_high
+            && other_low <= high
+            && (other_low <= 0.0 || low > 0.0)
+            && (other_high >= 0.0 || high < 0.0)
     }
 
     pub fn width(&self) -> f64 {

@@ -10,6 +10,10 @@
 //! to the unchanged functions of the same run is free of that drift, but is blind to what all share. So both are
 //! tested, and the second is believed only when it is clear which functions are the unchanged ones.
 //!
+//! Either test may end up as the one that is reported, and the second is of whichever functions looked changed. So the
+//! chance of error is shared out beforehand: half to the total, and half among the functions. Then all the intervals hold
+//! together, and it does no harm to pick one after seeing them.
+//!
 //! For example, five functions take 60 ms each, one becomes 3 ms slower, and runs vary by 2.5%. The total's
 //! standard error over 20 runs a side is 0.8%, which hides the change of 1%. Against the other four functions only
 //! the luck of sampling is left, which at 20 kHz is 0.2% of the total, so the change is five standard errors.
@@ -51,10 +55,12 @@ const PLAUSIBLE_DRIFT: f64 = 0.15;
 const QUIET_T: f64 = 1.0;
 /// A comparison is likely to be settled once the change that matters is this many standard errors.
 ///
-/// A real change is found at `ALPHA` four times in five at 2.58 + 0.84 = 3.42 of them, which is the usual formula
-/// for a sample's size, rounded up here. Equal sides are then `unchanged` if they differ by less than 3.5 − 1.64
-/// standard errors, as 94% do. The advice is too low where chance has made the change so far look large.
-const ERRORS_TO_SETTLE: f64 = 3.5;
+/// A real change is found at half of `ALPHA` four times in five at 2.81 + 0.84 = 3.65 of them, which is the usual
+/// formula for a sample's size, rounded up here. Equal sides are then `unchanged` if they differ by less than 3.7 − 1.64
+/// standard errors, as 96% do. The advice is too low where chance has made the change so far look large.
+const ERRORS_TO_SETTLE: f64 = 3.7;
+/// One unchanged function in a hundred rises by this many standard errors, so one of ten does so in a tenth of all studies.
+const SUSPECT_T: f64 = 2.4;
 /// What is advised when there is no spread to go by: a round number at which runs are paired, trimmed and weighed.
 const RUNS_TO_START_WITH: usize = 10;
 /// With one run a side, a function is listed if it changed by this many standard deviations of sampling, which
@@ -73,6 +79,22 @@ pub enum Verdict {
     Inconclusive,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Rules {
+    /// The share of the whole that matters to the caller.
+    pub threshold: Option<f64>,
+    /// The chance that the reported interval misses the truth.
+    pub alpha: f64,
+    /// Whether the functions' times rise and fall together with the machine's speed.
+    pub corrects_drift: bool,
+}
+
+impl Rules {
+    pub fn new(threshold: Option<f64>) -> Self {
+        Self { threshold, alpha: ALPHA, corrects_drift: true }
+    }
+}
+
 #[derive(Debug)]
 pub struct Finding {
     pub verdict: Verdict,
@@ -86,25 +108,41 @@ pub struct Finding {
     /// The change that `unchanged` rules out, in percent.
     pub margin_percent: f64,
     pub runs_needed: Option<usize>,
+    /// Whether the total or a function shows a sign of a rise, which more runs may prove.
+    pub is_suspect: bool,
 }
 
-/// `threshold` is the share of the whole that matters to the caller. Each side needs a run.
-pub fn analyse(study: &Study, threshold: Option<f64>) -> Finding {
+impl Finding {
+    /// The change that the verdict goes by.
+    pub fn best(&self) -> Change {
+        self.corrected.unwrap_or(self.cpu)
+    }
+}
+
+/// Each side needs a run.
+pub fn analyse(study: &Study, Rules { threshold, alpha, corrects_drift }: Rules) -> Finding {
     let margin = threshold.unwrap_or(DEFAULT_MARGIN).max(NEGLIGIBLE);
     let runs = study.cpu_ms[0].len().min(study.cpu_ms[1].len());
     if runs < 2 {
         return without_spread(study, margin);
     }
     let total = study.logarithmic(&study.cpu_ms);
-    let cpu = Change::of_logs(&total);
+    let total_alpha = if corrects_drift { alpha / 2.0 } else { alpha };
+    let cpu = Change::of_logs(&total, total_alpha);
     let proportions = &Proportions::of(study);
-    let split = proportions.split();
-    let steady = confirmed(study, proportions, &split).map(|split| proportions.with_moved_time(split));
+    let split = proportions.split().with_new_code_as_changed(study);
+    // Whichever group is taken to have moved, it was these that stood out.
+    let allowance = split.changed.iter().map(|&function| proportions.allowance(function)).sum::<f64>();
+    let steady = confirmed(study, proportions, &split)
+        .filter(|_| corrects_drift)
+        .map(|split| proportions.with_moved_time(split));
     let corrected = steady.and_then(|split| {
         let reference = proportions.reference(&split.steady);
-        let change =
-            Change::of_ms(&proportions.relative(&study.sum(&split.changed), &reference), cpu.base_ms);
-        (change.width() < cpu.width()).then_some((change, split, reference))
+        let estimate = proportions.relative(&study.sum(&split.changed), &reference);
+        let change = Change::of_ms(&estimate, cpu.base_ms, allowance * (alpha - total_alpha));
+        // Between separate recordings, the total may well have drifted beyond its interval.
+        let is_credible = study.design != Design::Interleaved || change.agrees_with(&cpu);
+        (is_credible && change.width() < cpu.width()).then_some((change, split, reference))
     });
     let best = corrected.as_ref().map_or(cpu, |(change, ..)| *change);
     let least = NEGLIGIBLE.min(threshold.unwrap_or(NEGLIGIBLE));
@@ -123,31 +161,42 @@ pub fn analyse(study: &Study, threshold: Option<f64>) -> Finding {
         None => changed_by_the_clock(study, &split, has_changed),
     };
     functions.retain(|(_, change)| change.ms().abs() >= least / 2.0 * cpu.base_ms);
+    // With no change in the whole, only time that has moved from some functions to others is worth a list.
+    let has_moved =
+        [-1.0, 1.0].iter().all(|sign| functions.iter().any(|(_, change)| change.ms() * sign > 0.0));
+    if !has_changed && !has_moved {
+        functions.clear();
+    }
     // Enough runs to put the margin, or a larger change that may be real, at so many standard errors.
     let needed = runs as f64 * (ERRORS_TO_SETTLE * total.run_error / margin.max(total.change.abs())).powi(2);
     let fewest = if study.design == Design::Interleaved { runs + runs.div_ceil(2) } else { runs };
     Finding {
         verdict,
         cpu,
-        wall: Change::of_logs(&study.logarithmic(&study.wall_ms)),
+        wall: Change::of_logs(&study.logarithmic(&study.wall_ms), total_alpha),
         ambiguous: verdict == Verdict::Inconclusive && functions.is_empty() && !split.changed.is_empty(),
         corrected: corrected.map(|(change, ..)| change),
         functions,
         margin_percent: 100.0 * margin,
         runs_needed: (verdict == Verdict::Inconclusive).then(|| round_up(needed.max(fewest as f64))),
+        is_suspect: total.t() > NOTABLE_T || corrects_drift && proportions.largest_rise() > SUSPECT_T,
     }
 }
 
 /// Shares say that two groups of functions drew apart, but not which of them moved. The clock
-/// tells that if it can, and otherwise a clear majority does. Gives `None` if neither does.
+/// tells that if it can. Otherwise it is the group whose machine code differs, or else the one that
+/// a clear majority outvotes. Gives `None` if nothing tells.
 fn confirmed(study: &Study, proportions: &Proportions, split: &Split) -> Option<Split> {
     let reference = proportions.reference(&split.steady);
     let shift =
         |function: &usize| proportions.relative(&study.functions[*function].ms, &reference).change.abs();
     let largest = split.changed.iter().max_by(|a, b| shift(a).total_cmp(&shift(b)))?;
     let (steady, changed) = (study.absolute(&reference), study.absolute(&study.sum(&split.changed)));
-    let has_majority =
-        study.effective_count(&split.steady) >= MAJORITY * study.effective_count(&split.changed);
+    let has_majority = match [&split.steady, &split.changed].map(|functions| study.has_other_code(functions))
+    {
+        [Some(steady), Some(changed)] if steady != changed => changed,
+        _ => study.effective_count(&split.steady) >= MAJORITY * study.effective_count(&split.changed),
+    };
     if steady.p() < ALPHA {
         // A machine that became faster between two recordings must not hide a regression.
         let may_be_drift = study.design != Design::Interleaved
@@ -205,6 +254,7 @@ fn without_spread(study: &Study, margin: f64) -> Finding {
         ambiguous: false,
         margin_percent: 100.0 * margin,
         runs_needed: Some(RUNS_TO_START_WITH),
+        is_suspect: false,
     }
 }
 
@@ -220,7 +270,7 @@ fn discoveries(
     let cutoff = chances.into_iter().enumerate().rfind(passes).map_or(-1.0, |(_, p)| p);
     let found =
         estimates.into_iter().filter(|(index, e)| e.p() <= cutoff || (is_suspect(*index) && e.p() < ALPHA));
-    found.map(|(index, estimate)| (index, Change::of_ms(&estimate, estimate.base))).collect()
+    found.map(|(index, estimate)| (index, Change::of_ms(&estimate, estimate.base, ALPHA))).collect()
 }
 
 /// To two significant digits, since it is a rough figure.

@@ -12,7 +12,7 @@
 use super::estimate::{Estimate, NOTABLE_T, Quantity, trimmed_mean, trimmed_variance};
 use super::study::{Study, TimesByRun, combine};
 
-/// The chance that any unchanged function is singled out. It is a choice: twice that of the final test, which
+/// The chance that any unchanged function is singled out. It is a choice, and looser than the final test, which
 /// whatever is singled out must still pass.
 const FAMILY_ALPHA: f64 = 0.02;
 /// Fewer runs do not tell which functions are the steady ones. A variance from n runs a side has a relative error
@@ -30,6 +30,16 @@ const TOLERATED_VARIANCE: f64 = 1.5;
 pub struct Split {
     pub steady: Vec<usize>,
     pub changed: Vec<usize>,
+}
+
+impl Split {
+    /// Of two functions that draw apart, either may be the one that stands out.
+    pub fn with_new_code_as_changed(self, study: &Study) -> Self {
+        match [&self.steady, &self.changed].map(|functions| study.has_other_code(functions)) {
+            [Some(true), Some(false)] => Self { steady: self.changed, changed: self.steady },
+            _ => self,
+        }
+    }
 }
 
 /// Compares the functions of a study with each other, run by run.
@@ -100,14 +110,27 @@ impl<'a> Proportions<'a> {
         Split { steady, changed }
     }
 
-    /// Bonferroni's correction. Half of the chance is shared out equally and half by time, so that a
-    /// long tail of small functions does not hide a change in a large one.
     fn stands_out(&self, function: usize, estimate: &Estimate) -> bool {
+        // The first test is implied by the second, and much cheaper.
+        estimate.t().abs() > NOTABLE_T && estimate.p() <= FAMILY_ALPHA * self.allowance(function)
+    }
+
+    /// The function's part of a chance of error that all share, as in Bonferroni's correction. Half is shared out
+    /// equally and half by time, so that a long tail of small functions does not hide a change in a large one.
+    pub fn allowance(&self, function: usize) -> f64 {
         let sum = |runs: &TimesByRun| runs.iter().flatten().sum::<f64>();
         let share = sum(&self.study.functions[function].ms) / sum(&self.study.cpu_ms);
-        // The first test is implied by the second, and much cheaper.
-        estimate.t().abs() > NOTABLE_T
-            && estimate.p() <= FAMILY_ALPHA * (share + 1.0 / self.study.functions.len() as f64) / 2.0
+        (share + 1.0 / self.study.functions.len() as f64) / 2.0
+    }
+
+    /// By how many standard errors the function that has risen most against the others has done so.
+    pub fn largest_rise(&self) -> f64 {
+        let everyone = Vec::from_iter(0..self.study.functions.len());
+        let all = self.reference(&everyone);
+        let rise = |&function: &usize| {
+            self.relative(&self.study.functions[function].ms, &self.without(function, &all)).t()
+        };
+        everyone.iter().filter(|_| everyone.len() > 1).map(rise).fold(0.0, f64::max)
     }
 
     /// Inlining at some call sites trades one function's time against a little of each caller's, or

@@ -20,11 +20,12 @@ pub struct FunctionTimes {
     pub ms: TimesByRun,
     /// 1, or for a pool of small functions their effective number.
     pub members: f64,
+    pub code_changed: Option<bool>,
 }
 
 impl FunctionTimes {
     pub fn new(ms: TimesByRun) -> Self {
-        Self { ms, members: 1.0 }
+        Self { ms, members: 1.0, code_changed: None }
     }
 }
 
@@ -49,6 +50,15 @@ impl Study {
         functions.iter().fold(zero, |sum, &function| {
             combine(&sum, &self.functions[function].ms, |sum, ms| sum + weight(function) * ms)
         })
+    }
+
+    /// Whether the machine code differs in most of the time of those of these functions whose code is known.
+    pub fn has_other_code(&self, functions: &[usize]) -> Option<bool> {
+        let vote = |&index: &usize| {
+            let function = &self.functions[index];
+            Some(function.ms.iter().flatten().sum::<f64>() * if function.code_changed? { 1.0 } else { -1.0 })
+        };
+        functions.iter().filter_map(vote).reduce(|a, b| a + b).map(|sum| sum > 0.0)
     }
 
     /// How many functions of equal size would be as evenly spread as these: (Σ time)² / Σ time², which

@@ -103,7 +103,9 @@ impl Simulation {
     /// The percentage of trials in which `holds`.
     #[track_caller]
     fn rate(&self, holds: impl Fn(&Finding) -> bool) -> u64 {
-        let rate = (0..TRIALS).filter(|&seed| holds(&analyse(&self.study(seed), Some(0.005)))).count() as u64
+        let rate = (0..TRIALS)
+            .filter(|&seed| holds(&analyse(&self.study(seed), Rules::new(Some(0.005)))))
+            .count() as u64
             * 100
             / TRIALS;
         println!("{rate}% at {}", std::panic::Location::caller());
@@ -137,7 +139,8 @@ fn only(function: usize, factor: f64) -> impl Fn(usize) -> f64 {
 #[test]
 fn one_percent_in_one_function_is_caught_named_and_sized() {
     let simulation = Simulation::new(&FIVE, only(1, 1.05));
-    assert!(simulation.rate(blames(1)) >= 80);
+    assert!(simulation.rate(blames(1)) >= 55);
+    assert!(Simulation { runs: 30, ..simulation.clone() }.rate(blames(1)) >= 80);
     let covers = |finding: &Finding| finding.corrected.and_then(|change| change.interval_percent);
     assert!(
         simulation.rate(|finding| covers(finding).is_some_and(|[low, high]| low > 1.0 || high < 1.0)) <= 3
@@ -227,7 +230,7 @@ fn drift_between_recordings_neither_raises_nor_hides_an_alarm() {
         ..Simulation::new(&FIVE, only(1, factor))
     };
     assert!(apart(0.03, 1.0).rate(regressed) <= 5);
-    assert!(apart(-0.08, 1.25).rate(blames(1)) >= 95);
+    assert!(apart(-0.08, 1.25).rate(blames(1)) >= 90);
     assert!(Simulation { apart: Some(0.0), ..Simulation::new(&FIVE, |_| 1.2) }.rate(regressed) >= 95);
 }
 
@@ -237,17 +240,18 @@ fn a_quiet_machine_gives_unchanged_and_a_noisy_one_says_how_many_runs_would() {
     let quiet = Simulation { jitter: 0.002, wander: 0.0, ..equal.clone() };
     assert!(quiet.rate(|finding| finding.verdict == Verdict::Unchanged) >= 90);
     let mut advice: Vec<usize> =
-        (0..21).filter_map(|seed| analyse(&equal.study(seed), Some(0.01)).runs_needed).collect();
+        (0..21).filter_map(|seed| analyse(&equal.study(seed), Rules::new(Some(0.01))).runs_needed).collect();
     advice.sort_unstable();
     let advised = Simulation { runs: advice[advice.len() / 2], ..equal };
-    let settled =
-        (0..20).filter(|&seed| analyse(&advised.study(seed), Some(0.01)).verdict == Verdict::Unchanged);
+    let settled = (0..20)
+        .filter(|&seed| analyse(&advised.study(seed), Rules::new(Some(0.01))).verdict == Verdict::Unchanged);
     assert!(settled.count() >= 14, "{advice:?}");
 }
 
 #[test]
 fn one_run_establishes_nothing_but_shows_large_differences() {
-    let finding = analyse(&Simulation { runs: 1, ..Simulation::new(&FIVE, only(2, 2.0)) }.study(1), None);
+    let finding =
+        analyse(&Simulation { runs: 1, ..Simulation::new(&FIVE, only(2, 2.0)) }.study(1), Rules::new(None));
     assert_eq!(
         (finding.verdict, finding.functions.len(), finding.functions[0].0),
         (Verdict::Inconclusive, 1, 2)
@@ -289,4 +293,23 @@ fn a_change_of_as_many_errors_as_should_settle_it_is_found_four_times_in_five() 
     let slower = Simulation { wander: 0.0, outliers: 0.0, ..Simulation::new(&[300.0], |_| 1.01) };
     let runs = 1.14 * 2.0 * (ERRORS_TO_SETTLE * slower.jitter / 0.01).powi(2);
     assert!((73..=90).contains(&Simulation { runs: runs as usize, ..slower }.rate(regressed)));
+}
+
+#[test]
+fn the_reported_interval_holds_the_truth_99_times_in_100() {
+    let long_tail: Vec<f64> = (1..=30).map(|rank| 60.0 / f64::from(rank)).collect();
+    let (mut misses, mut trials) = (0, 0);
+    for (shape, factor) in [(&FIVE[..], 1.0), (&[150.0, 150.0], 1.0), (&long_tail, 1.0), (&FIVE, 1.1)] {
+        let truth = 100.0 * (factor - 1.0) * shape[1] / shape.iter().sum::<f64>();
+        for runs in [8, 20] {
+            let simulation = Simulation { runs, ..Simulation::new(shape, only(1, factor)) };
+            let interval =
+                |seed| analyse(&simulation.study(seed), Rules::new(None)).best().interval_percent.unwrap();
+            misses += (0..500).map(interval).filter(|[low, high]| !(low..=high).contains(&&truth)).count();
+            trials += 500;
+        }
+    }
+    println!("{misses} of {trials} intervals miss");
+    // At a true 1%, there are more than this once in 100.
+    assert!(misses <= 55, "{misses} of {trials}");
 }

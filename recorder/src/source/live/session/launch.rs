@@ -1,9 +1,8 @@
 //! Runs a command under a session's events.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus};
 
 use super::children::{Children, Reaped};
 use super::event_loop::EventLoop;
@@ -30,6 +29,13 @@ pub struct Outcome {
     pub charged_ns: u64,
 }
 
+impl Outcome {
+    pub(super) fn new(status: ExitStatus, interrupted_by: Option<Interruption>, charged_ns: u64) -> Self {
+        let exit_status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
+        Self { exit_status, killed_by: status.signal(), interrupted_by, charged_ns }
+    }
+}
+
 pub(super) struct Launcher {
     children: Children,
     jit: bool,
@@ -48,10 +54,10 @@ impl Launcher {
     pub fn run(
         &mut self,
         event_loop: &mut EventLoop,
-        words: &[OsString],
-        streams: Option<[Stdio; 3]>,
+        mut command: Command,
+        inherits_streams: bool,
     ) -> Result<Outcome, Error> {
-        let mut command = self.prepare(words, streams)?;
+        self.prepare(&mut command, inherits_streams);
         if let Some(secure_mode) = &self.secure_mode {
             event_loop.pipeline().tell(Body::Note(secure_mode.note()));
         }
@@ -87,25 +93,21 @@ impl Launcher {
         Ok(outcome)
     }
 
-    fn prepare(&self, words: &[OsString], streams: Option<[Stdio; 3]>) -> Result<Command, Error> {
-        let (program, arguments) = words.split_first().ok_or_else(|| Error::NotFound("".into()))?;
-        let mut command = Command::new(program);
-        command.args(arguments);
+    fn prepare(&self, command: &mut Command, inherits_streams: bool) {
         if self.jit {
-            command.envs(runtimes::jit_environment(crate::kernel::may_read_children(), |name| {
-                std::env::var_os(name)
-            }));
-            for (name, value) in command.get_envs() {
-                log::info!("--jit sets {}={}", name.display(), value.unwrap_or_default().display());
+            let current = |name: &str| match command.get_envs().find(|(own, _)| *own == name) {
+                Some((_, value)) => value.map(Into::into),
+                None => std::env::var_os(name),
+            };
+            for (name, value) in runtimes::jit_environment(crate::kernel::may_read_children(), current) {
+                log::info!("--jit sets {name}={}", value.display());
+                command.env(name, value);
             }
         }
         if let Some(secure_mode) = &self.secure_mode {
             command.envs(secure_mode.variables.iter().cloned());
         }
-        let (original, inherits_streams) = (Inheritance::original(), streams.is_none());
-        if let Some([stdin, stdout, stderr]) = streams {
-            command.stdin(stdin).stdout(stdout).stderr(stderr);
-        }
+        let original = Inheritance::original();
         // SAFETY: `restore` neither allocates nor takes a lock.
         unsafe {
             command.pre_exec(move || {
@@ -113,7 +115,6 @@ impl Launcher {
                 Ok(())
             })
         };
-        Ok(command)
     }
 
     /// `early` are the signals that came while the command was being started.
@@ -143,13 +144,8 @@ impl Launcher {
                 Some(status) if interrupted_by.is_some() || !self.children.must_wait_for_orphans() => {
                     // The signal that killed the command may have reached us since we last looked.
                     let late = signals.received().into_iter().filter(|signal| !signal.was_ignored());
-                    return Ok(Outcome {
-                        exit_status: status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
-                            as u8,
-                        killed_by: status.signal(),
-                        interrupted_by: late.rev().find_map(Interruption::by).or(interrupted_by),
-                        charged_ns: reaped.charged_ns,
-                    });
+                    let interrupted_by = late.rev().find_map(Interruption::by).or(interrupted_by);
+                    return Ok(Outcome::new(status, interrupted_by, reaped.charged_ns));
                 }
                 _ => event_loop.wait(None),
             }
@@ -168,7 +164,7 @@ impl Launcher {
     }
 }
 
-fn spawn_error(command: &Command, cause: io::Error) -> Error {
+pub(super) fn spawn_error(command: &Command, cause: io::Error) -> Error {
     let program = command.get_program().into();
     match cause.raw_os_error() {
         Some(libc::ENOENT) => Error::NotFound(program),

@@ -8,6 +8,7 @@
 //!                                      the pipeline, whose sampling it switches
 //! ```
 
+mod aside;
 mod attach;
 mod children;
 mod event_loop;
@@ -18,7 +19,7 @@ mod secure_mode;
 mod signals;
 
 use std::ffi::OsString;
-use std::process::Stdio;
+use std::process::Command;
 
 use crossbeam_channel::Sender;
 
@@ -27,6 +28,7 @@ use super::pipeline::Pipeline;
 use crate::error::Error;
 use crate::event::Event;
 use crate::ids::Pid;
+pub use aside::{Exec, Tracer, run_aside};
 use attach::Attachment;
 use event_loop::EventLoop;
 use inheritance::Inheritance;
@@ -49,9 +51,17 @@ impl<'a> Session<'a> {
         Ok(Self { event_loop: EventLoop::new(pipeline, signals, options.schedule), launcher })
     }
 
-    /// Runs `command` to its end. It gets our own standard streams, unless `streams` gives others.
-    pub fn run(&mut self, command: &[OsString], streams: Option<[Stdio; 3]>) -> Result<Outcome, Error> {
-        self.launcher.run(&mut self.event_loop, command, streams)
+    /// Runs a command to its end. It gets our own standard streams.
+    pub fn run(&mut self, words: &[OsString]) -> Result<Outcome, Error> {
+        let (program, arguments) = words.split_first().ok_or_else(|| Error::NotFound("".into()))?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        self.launcher.run(&mut self.event_loop, command, true)
+    }
+
+    /// The same, for a command whose streams the caller has set.
+    pub fn run_prepared(&mut self, command: Command) -> Result<Outcome, Error> {
+        self.launcher.run(&mut self.event_loop, command, false)
     }
 
     /// Samples the tree of `pid` until the duration is over, a signal comes, or all of it has ended.
