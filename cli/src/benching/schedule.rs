@@ -9,9 +9,10 @@ use forkprof_reporter::bench::{Judgement, Look};
 
 /// For both sides of one benchmark.
 const USUAL_TIME: Duration = Duration::from_secs(5);
-/// The first look needs a few rounds to tell how much they vary. More than the most would be rounds too short to sample.
-const FEWEST_ROUNDS: u32 = 6;
-const MOST_USUAL_ROUNDS: u32 = 20;
+/// The first look needs a few rounds to tell how much they vary.
+const FIRST_ROUNDS: u32 = 6;
+/// With fewer, a change would have to be ten standard errors to count in a suite. More would be too short to sample.
+const USUAL_ROUNDS: [u32; 2] = [12, 20];
 /// The first look only ends what is obvious. The second comes after the usual time, and only suspects get the others.
 const SHARES_OF_ERROR: [f64; 4] = [0.1, 0.3, 0.3, 0.3];
 
@@ -29,8 +30,8 @@ impl Schedule {
     /// How many rounds come before a look, for a benchmark of which a round takes that long.
     pub fn rounds(self, look: usize, round: Duration) -> u32 {
         let usual =
-            (USUAL_TIME.div_duration_f64(round).round() as u32).clamp(FEWEST_ROUNDS, MOST_USUAL_ROUNDS);
-        self.runs.unwrap_or(if look == 0 { FEWEST_ROUNDS } else { usual * look as u32 })
+            (USUAL_TIME.div_duration_f64(round).round() as u32).clamp(USUAL_ROUNDS[0], USUAL_ROUNDS[1]);
+        self.runs.unwrap_or(if look == 0 { FIRST_ROUNDS } else { usual * look as u32 })
     }
 
     pub fn look(self, look: usize, benchmarks: usize) -> Look {

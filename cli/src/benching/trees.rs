@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use forkprof_profile::model::Profile;
@@ -106,15 +106,14 @@ impl Trees {
             let (word, rest) =
                 piece.split_at(piece.len() - usize::from(piece.last().is_some_and(is_separator)));
             let path = Path::new(OsStr::from_bytes(word));
-            let (here, there) = (self.folder(Side::New).join(path), self.folder(Side::Base).join(path));
+            let (here, there) = (follow(self.folder(Side::New), path), self.folder(Side::Base).join(path));
             let path = match path.strip_prefix(&self.root) {
                 Ok(within) if self.is_new_code(path) => {
                     self.root_of(Side::Base).components().chain(within.components()).collect()
                 }
-                // The base has no virtual environment of its own, unless --setup has made one.
+                // The base has no virtual environment unless --setup has made one, nor what lies beside the project.
                 Err(_)
                     if word.contains(&b'/')
-                        && !word.starts_with(b"..")
                         && here.exists()
                         && !there.exists()
                         && !self.is_new_code(&here) =>
@@ -169,6 +168,17 @@ impl Trees {
     }
 }
 
+/// Links stay, since a virtual environment's interpreter is one.
+fn follow(mut folder: PathBuf, path: &Path) -> PathBuf {
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(folder.pop()),
+            part => folder.push(part),
+        }
+    }
+    folder
+}
+
 fn is_separator(byte: &u8) -> bool {
     b" :=;'\"".contains(byte)
 }
@@ -194,5 +204,7 @@ mod tests {
             "--data=/base/a:ROOT/.venv/bin:ROOT2/b /base"
         );
         assert_eq!(moved(".venv/bin ./... src/a"), "ROOT/.venv/bin ./... src/a");
+        fs::write(folder.path().join("beside"), "").unwrap();
+        assert_eq!(Path::new(&moved("../beside")), folder.path().join("beside"));
     }
 }

@@ -44,7 +44,7 @@ fn assert_blames_checksum(suite: &Value, names: [&str; 2], file: &str) -> Value 
     let [parse, scan] = [0, 1].map(|index| &suite["benchmarks"][index]);
     assert_eq!([&suite["failed"], &parse["failed"], &scan["failed"]], [true, true, false], "{suite}");
     let (row, number) = (&parse["rows"][0], |value: &Value| value.as_f64().unwrap());
-    assert!(row_names(parse)[0].ends_with("checksum"), "{suite}");
+    assert!(row["name"].as_str().is_some_and(|name| name.ends_with("checksum")), "{suite}");
     assert!(row["file"].as_str().unwrap().ends_with(file) && row["line"].is_u64(), "{suite}");
     assert!((2.2..3.8).contains(&(number(&row["new_ns"]) / number(&row["base_ns"]))), "{suite}");
     let change = 100.0 * (number(&parse["new_ns"]) / number(&parse["base_ns"]) - 1.0);
@@ -93,7 +93,7 @@ fn criterion_and_divan_are_gated_against_a_folder_and_saved_results_stay() {
     // To optimise the harnesses would take most of a minute.
     lab.build(
         r#"cd 'my app' && printf '[profile.bench]\ndebug = 1\n[profile.bench.package."*"]\nopt-level = 0\n' >> Cargo.toml &&
-           printf '[profile.bench.package.divan]\nopt-level = 1\n' >> Cargo.toml &&
+           printf '[profile.bench.package.divan]\nopt-level = 3\n' >> Cargo.toml &&
            env -u CARGO_TARGET_DIR cargo bench --locked --no-run && cp -a . ../old && git -C ../old checkout src"#,
     );
     let run = |rest| {
