@@ -24,6 +24,10 @@ use crate::{fold_inlined_library_code, hide_interpreter};
 
 /// A benchmark is taken to be one busy thread if its loop has had this much of a CPU in its busier rounds. A choice.
 const ONE_BUSY_THREAD: std::ops::Range<f64> = 0.8..1.15;
+/// A script's thread stands still while each sample is read, which takes about a fifth of its time at 2,500 Hz.
+const ONE_BUSY_SCRIPT: std::ops::Range<f64> = 0.65..1.15;
+/// If one side is this much less busy than the other, it has gained a wait. A choice.
+const NEW_WAIT: f64 = 0.05;
 const HOTTEST_FUNCTIONS: usize = 5;
 /// A change is known well enough to stop early once its interval is this narrow beside it, and to stop at all once it is
 /// twice as wide. A choice.
@@ -139,9 +143,14 @@ impl Judgement {
             .cpu
             .interval_percent
             .is_some_and(|ends| ends.iter().all(|end| end.abs() < finding.margin_percent));
+        // The interval that is shown allows for the whole suite, and must bear the verdict out.
+        let verdict = match finding.verdict {
+            Verdict::Unchanged if !is_within_margin => Verdict::Inconclusive,
+            verdict => verdict,
+        };
         Self {
             name: name.into(),
-            verdict: Status::Compared(finding.verdict),
+            verdict: Status::Compared(verdict),
             change_percent: Some(best.change_percent),
             interval_percent: best.interval_percent,
             base_ns: Some(ns_per_ms * best.base_ms),
@@ -189,7 +198,9 @@ fn per_iteration(sides: [&Rounds; 2]) -> (Measurement, f64, bool) {
         })
     };
     // Otherwise the benchmark waits or has other threads, and CPU time is not what the harness measures.
-    let is_one_thread = busy_share(true).iter().all(|share| ONE_BUSY_THREAD.contains(share));
+    let usual = if sides.iter().any(|side| side.runs_scripts()) { ONE_BUSY_SCRIPT } else { ONE_BUSY_THREAD };
+    let [base, new] = busy_share(true);
+    let is_one_thread = usual.contains(&base) && usual.contains(&new) && (base - new).abs() < NEW_WAIT;
     let waits = !is_one_thread && busy_share(false).iter().any(|&share| share < 1.0);
     let profiles: [Profile; 2] = sides.map(|side| {
         let mut profile = side.profile("", is_one_thread, waits);

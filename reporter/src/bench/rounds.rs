@@ -79,6 +79,10 @@ impl Rounds {
         self.rounds.len()
     }
 
+    pub(super) fn runs_scripts(&self) -> bool {
+        self.functions.items.iter().any(|function| function.is_script)
+    }
+
     /// Adds a round from the recording's run of this index. `part` counts from the start of that run, and tells when
     /// this benchmark ran if there were others.
     pub fn add(&mut self, recorded: &Recorded, run: usize, part: Option<Range<u64>>, ns: f64) {

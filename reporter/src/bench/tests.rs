@@ -62,10 +62,26 @@ fn shares_give_the_change_and_its_function_whatever_the_machines_speed() {
 }
 
 #[test]
+fn unchanged_means_that_the_whole_interval_is_within_the_limit() {
+    let sides = [1, 2].map(|seed| rounds(seed, &[("a", 10.0), ("b", 10.0)]));
+    let mut verdicts = Vec::new();
+    for limit in (1..60).map(f64::from) {
+        let look = Look { fail_above_percent: Some(limit), share_of_error: 0.01 };
+        let judgement = Judgement::of("equal", sides.each_ref(), look);
+        let is_within = judgement.interval_percent.unwrap().iter().all(|end| end.abs() < limit);
+        verdicts.push(serde_json::to_value(&judgement).unwrap()["verdict"] == "unchanged");
+        assert_eq!(verdicts.last(), Some(&is_within), "{judgement:?}");
+    }
+    assert!(verdicts.contains(&true) && verdicts.contains(&false));
+}
+
+#[test]
 fn a_longer_wait_is_blamed_on_no_function() {
     let with = |seed, sleep| rounds(seed, &[("a", 10.0), ("sleep", sleep), ("b", 10.0)]);
     let slower = Judgement::of("io", [&with(1, 20.0), &with(2, 60.0)], LOOK);
     assert!(slower.failed && slower.rows[0].name == "[waiting]", "{slower:?}");
+    let mostly_busy = Judgement::of("io", [&with(1, 0.0), &with(1, 3.0)], LOOK);
+    assert!(mostly_busy.failed && mostly_busy.rows[0].name == "[waiting]", "{mostly_busy:?}");
 }
 
 #[test]

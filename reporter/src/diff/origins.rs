@@ -32,9 +32,15 @@ struct Seen<'a> {
 }
 
 impl Origin {
-    /// Such as `parse.rs:12`.
+    /// Such as `parse.rs:12`, or `parse/mod.rs:12` where only the folder tells.
     pub fn place(&self) -> Option<String> {
-        let file = base_name(self.file.as_deref()?);
+        let path = self.file.as_deref()?;
+        let file = match path.rsplit_once('/') {
+            Some((folder, "mod.rs" | "__init__.py" | "index.js")) => {
+                &path[folder.len() - base_name(folder).len()..]
+            }
+            _ => base_name(path),
+        };
         Some(self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
     }
 

@@ -10,6 +10,8 @@ use super::{Harness, Output, SECONDS, Timing, folder_label, read_json};
 use crate::benching::program::{self, arguments_without, prepend};
 
 const RESULTS: &str = "results.json";
+/// Its samples are fewer, and its start takes longer, so a run measures for longer than those of other harnesses.
+const MAX_TIME: f64 = 1.5 * SECONDS;
 
 pub struct Pytest;
 
@@ -66,7 +68,7 @@ fn command(exec: &Exec, names: Option<&[&str]>, scratch: &Path) -> io::Result<Co
     std::fs::write(scratch.join("forkprof_bench.py"), include_str!("pytest_plugin.py"))?;
     std::fs::write(
         scratch.join("request.json"),
-        serde_json::json!({ "names": names, "seconds": SECONDS }).to_string(),
+        serde_json::json!({ "names": names, "seconds": MAX_TIME }).to_string(),
     )?;
     let mut command = program::command(exec);
     // That file would be emptied as the options are parsed.
