@@ -17,7 +17,8 @@ use indicatif::ProgressBar;
 
 use super::checkout::leave_repository;
 use super::harnesses::{self, Harness, Lines};
-use super::program::{Program, prepend};
+use super::program::Program;
+use super::restart::prepend;
 use super::trees::Trees;
 use crate::comparing::capture::{Capture, end_of, shell};
 use crate::comparing::{Side, Stop, go_lines};

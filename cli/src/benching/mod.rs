@@ -11,6 +11,7 @@ mod discovery;
 mod harnesses;
 mod measuring;
 mod program;
+mod restart;
 mod schedule;
 mod terminal;
 mod trees;

@@ -7,7 +7,7 @@ use std::process::Command;
 use forkprof_recorder::live::Exec;
 
 use super::{Harness, Output, Timing, literally, read_json};
-use crate::benching::program::{self, arguments_without, has_argument};
+use crate::benching::restart::{self, arguments_without, has_argument};
 
 pub struct Criterion;
 
@@ -57,7 +57,7 @@ impl Harness for Criterion {
 }
 
 fn command(exec: &Exec, scratch: &Path) -> Command {
-    let mut command = program::command(exec);
+    let mut command = restart::command(exec);
     command.env("CRITERION_HOME", scratch).env_remove("CARGO_CRITERION_PORT");
     command
 }

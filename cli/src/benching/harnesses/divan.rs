@@ -7,7 +7,7 @@ use std::process::Command;
 use forkprof_recorder::live::Exec;
 
 use super::{Harness, Output, SECONDS, Timing};
-use crate::benching::program::{self, arguments_without, has_argument};
+use crate::benching::restart::{self, arguments_without, has_argument};
 
 const LIMITS: [&str; 4] = ["--min-time", "--max-time", "--sample-count", "--sample-size"];
 
@@ -24,7 +24,7 @@ impl Harness for Divan {
 
     /// `--list` would leave out the arguments that a benchmark is run with.
     fn to_list(&self, exec: &Exec, _: &Path) -> io::Result<Command> {
-        let mut command = program::command(exec);
+        let mut command = restart::command(exec);
         command
             .args(["--min-time=0", "--sample-count=1", "--sample-size=1"])
             .args(arguments_without(exec, &LIMITS));
@@ -36,7 +36,7 @@ impl Harness for Divan {
     }
 
     fn to_run(&self, exec: &Exec, names: &[&str], _: &Path) -> io::Result<Command> {
-        let mut command = program::command(exec);
+        let mut command = restart::command(exec);
         command.args(["--bench", "--include-ignored", "--exact"]);
         command.args(["min", "max"].map(|end| format!("--{end}-time={}", 1.2 * SECONDS)));
         // A number of threads is no part of the path that filters see.

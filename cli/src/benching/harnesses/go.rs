@@ -7,7 +7,7 @@ use std::process::Command;
 use forkprof_recorder::live::Exec;
 
 use super::{Harness, Output, SECONDS, Timing, folder_label, literally};
-use crate::benching::program::{self, arguments_without, has_argument};
+use crate::benching::restart::{self, arguments_without, has_argument};
 use crate::comparing::go_lines;
 
 /// They would write files, or slow the benchmark down.
@@ -78,7 +78,7 @@ impl Harness for Go {
 
 /// The last of an option's values counts.
 fn command(exec: &Exec, time: &str) -> Command {
-    let mut command = program::command(exec);
+    let mut command = restart::command(exec);
     command.args(arguments_without(exec, &DROPPED));
     command.args(["-test.run=^$", "-test.count=1", "-test.v=false", &format!("-test.benchtime={time}")]);
     command

@@ -7,7 +7,7 @@ use std::process::Command;
 use forkprof_recorder::live::Exec;
 
 use super::{Harness, Output, SECONDS, Timing, literally, read_json};
-use crate::benching::program::{self, arguments_without};
+use crate::benching::restart::{self, arguments_without};
 
 const RESULTS: &str = "results.json";
 
@@ -61,7 +61,7 @@ impl Harness for Google {
 
 /// The last of an option's values counts.
 fn command(exec: &Exec, scratch: &Path) -> Command {
-    let (mut command, mut results) = (program::command(exec), std::ffi::OsString::from("--benchmark_out="));
+    let (mut command, mut results) = (restart::command(exec), std::ffi::OsString::from("--benchmark_out="));
     results.push(scratch.join(RESULTS));
     command
         .args(arguments_without(exec, &["--benchmark_min_warmup_time"]))

@@ -7,7 +7,7 @@ use std::process::Command;
 use forkprof_recorder::live::Exec;
 
 use super::{Harness, Output, Timing};
-use crate::benching::program::{self, arguments_without};
+use crate::benching::restart::{self, arguments_without};
 use crate::comparing::go_lines;
 
 pub struct Lines;
@@ -22,7 +22,7 @@ impl Harness for Lines {
     }
 
     fn to_list(&self, exec: &Exec, _: &Path) -> io::Result<Command> {
-        let mut command = program::command(exec);
+        let mut command = restart::command(exec);
         command.args(arguments_without(exec, &[]));
         Ok(command)
     }

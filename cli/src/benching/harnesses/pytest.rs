@@ -7,7 +7,7 @@ use std::process::Command;
 use forkprof_recorder::live::Exec;
 
 use super::{Harness, Output, SECONDS, Timing, folder_label, read_json};
-use crate::benching::program::{self, arguments_without, prepend};
+use crate::benching::restart::{self, arguments_without, prepend};
 
 const RESULTS: &str = "results.json";
 /// Its samples are fewer, and its start takes longer, so a run measures for longer than those of other harnesses.
@@ -70,7 +70,7 @@ fn command(exec: &Exec, names: Option<&[&str]>, scratch: &Path) -> io::Result<Co
         scratch.join("request.json"),
         serde_json::json!({ "names": names, "seconds": MAX_TIME }).to_string(),
     )?;
-    let mut command = program::command(exec);
+    let mut command = restart::command(exec);
     // That file would be emptied as the options are parsed.
     command.args(arguments_without(exec, &["--benchmark-json"]));
     prepend(&mut command, "PYTHONPATH", scratch.as_ref(), ":");
