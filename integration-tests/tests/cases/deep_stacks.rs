@@ -27,8 +27,8 @@ fn the_callers_above_an_untouched_buffer_are_found_and_so_are_the_frames_that_la
     let lab = Lab::new();
     lab.cc("depths", "-fno-stack-clash-protection");
     let profile = lab.record("-- ./depths buffer 200");
-    profile.assert_calls(&["main", "with_buffer", "left_leaf"], 500.0);
-    let whole = profile.ms_where(|stack| stack.has(&["main", "right_leaf"]) && levels(stack, "wide") == 200);
+    profile.assert_calls(&["main", "with_buffer", "first_leaf"], 500.0);
+    let whole = profile.ms_where(|stack| stack.has(&["main", "second_leaf"]) && levels(stack, "wide") == 200);
     assert!(whole > 450.0, "{}", profile.summary);
 }
 
@@ -36,7 +36,7 @@ fn the_callers_above_an_untouched_buffer_are_found_and_so_are_the_frames_that_la
 fn thirty_thousand_frames_are_whole_and_every_report_copes() {
     let lab = Lab::new();
     lab.cc("depths", "");
-    lab.record("-- ./depths narrow 30000").assert_stacks("left_leaf", 500.0, |stack| {
+    lab.record("-- ./depths narrow 30000").assert_stacks("first_leaf", 500.0, |stack| {
         stack.has(&["main"]) && levels(stack, "descend") == 30_001
     });
     for arguments in [
