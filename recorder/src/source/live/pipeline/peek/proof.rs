@@ -2,7 +2,8 @@
 //!
 //! The records of context switches show that the thread was off its CPU for the whole reading. They do not show what it
 //! did between the sample and the switch. If the reader's wake-up preempted it, that time is just the kernel's, and is
-//! nearly the same at every sample. If not, the thread has run on for a part of a time slice, which is far longer.
+//! nearly the same at every sample. If not, the thread has run on for a part of a time slice, which is nearly always
+//! far longer. A short part shows only if it has changed the top of the stack; `docs/stacks.md` states that limit.
 
 use std::sync::Arc;
 
