@@ -191,6 +191,16 @@ fn a_blamed_function_says_whether_its_machine_code_differs_apart_from_addresses(
 }
 
 #[test]
+fn namesakes_in_files_that_both_sides_run_are_no_change_of_code() {
+    let lab = Lab::new();
+    lab.cc("stages", "-o one -Wl,--build-id");
+    lab.cc("stages", "-o other -Wl,--build-id -O0");
+    let result = lab.json("compare --runs 6 --json './one 10; ./other 0' './one 0; ./other 50'");
+    let row = &result["rows"][0];
+    assert!(row["name"] == "parse" && row["code_changed"] != true, "{result}");
+}
+
+#[test]
 fn a_harness_that_runs_for_a_time_is_never_unchanged() {
     let lab = Lab::new();
     lab.cc("spend", "");

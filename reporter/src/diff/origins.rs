@@ -1,6 +1,6 @@
 //! Where each matched function is written, and whether its machine code differs between the sides.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use forkprof_profile::model::Profile;
 use serde::Serialize;
@@ -29,6 +29,8 @@ struct Seen<'a> {
     /// The functions whose machine code holds it: itself, and any that it is inlined into.
     hosts: BTreeSet<usize>,
     hashes: [BTreeSet<u64>; 2],
+    /// Whether it has a body in a file that only one side has.
+    is_in_own_file: bool,
 }
 
 impl Origin {
@@ -56,15 +58,20 @@ impl Origin {
 /// By matched name.
 pub fn of(sides: [&[Profile]; 2], matching: &Matching) -> Vec<Origin> {
     let mut all: Vec<Seen> = matching.names.iter().map(|_| Seen::default()).collect();
+    let [base_builds, new_builds] = sides.map(build_ids);
+    let shared_builds = &base_builds & &new_builds;
     for (side, profiles) in sides.into_iter().enumerate() {
         for (profile, names) in profiles.iter().zip(&matching.numbers[side]) {
-            note(profile, names, side, &mut all);
+            note_code(profile, names, side, &shared_builds, &mut all);
+            note_stacks(profile, names, side, &mut all);
         }
     }
-    // One name may have several bodies, and a side need not have been sampled in each.
+    // One name may have several bodies, as `brk` has in libc and the loader. A side need not have been sampled in each.
     let differs = |host: &usize| {
-        let [base, new] = &all[*host].hashes;
-        (!base.is_empty() && !new.is_empty()).then(|| !base.is_subset(new) && !new.is_subset(base))
+        let Seen { hashes: [base, new], is_in_own_file, .. } = &all[*host];
+        let differs = !base.is_subset(new) && !new.is_subset(base);
+        // Bodies that both sides have may differ by the chance of sampling alone.
+        (!base.is_empty() && !new.is_empty() && (*is_in_own_file || !differs)).then_some(differs)
     };
     let origin = |seen: &Seen| {
         let places = seen.places.iter().rfind(|places| !places.is_empty());
@@ -81,15 +88,34 @@ pub fn of(sides: [&[Profile]; 2], matching: &Matching) -> Vec<Origin> {
     all.iter().map(origin).collect()
 }
 
-fn note<'a>(profile: &'a Profile, names: &[usize], side: usize, all: &mut [Seen<'a>]) {
-    let (self_ns, is_library) = (profile.self_ns_by_stack(), library_functions(profile));
-    let whole_ns = self_ns.iter().map(|&ns| ns as f64).sum::<f64>().max(1.0);
-    let hashes = profile.meta.recording.as_ref().map(|recording| &recording.code_hashes);
+fn build_ids(profiles: &[Profile]) -> HashSet<&[u8]> {
+    let libraries = profiles.iter().flat_map(|profile| &profile.libraries);
+    libraries.map(|library| &library.build_id[..]).filter(|id| !id.is_empty()).collect()
+}
+
+fn note_code(
+    profile: &Profile,
+    names: &[usize],
+    side: usize,
+    shared_builds: &HashSet<&[u8]>,
+    all: &mut [Seen],
+) {
+    let Some(recording) = &profile.meta.recording else { return };
     for frame in profile.frames.iter().filter(|frame| frame.inline_depth == 0) {
         let library = profile.function(frame).library.map(|index| profile.libraries[index as usize].clone());
-        let hash = library.zip(frame.address).and_then(|key| hashes?.get(&key));
-        all[names[frame.function as usize]].hashes[side].extend(hash);
+        if let Some(key) = library.zip(frame.address)
+            && let Some(&hash) = recording.code_hashes.get(&key)
+        {
+            let seen = &mut all[names[frame.function as usize]];
+            seen.hashes[side].insert(hash);
+            seen.is_in_own_file |= !shared_builds.contains(&key.0.build_id[..]);
+        }
     }
+}
+
+fn note_stacks<'a>(profile: &'a Profile, names: &[usize], side: usize, all: &mut [Seen<'a>]) {
+    let (self_ns, is_library) = (profile.self_ns_by_stack(), library_functions(profile));
+    let whole_ns = self_ns.iter().map(|&ns| ns as f64).sum::<f64>().max(1.0);
     // By stack: the name of its leaf's host, and that of its innermost function that is the user's.
     let mut contexts: Vec<(usize, Option<usize>)> = Vec::with_capacity(profile.stacks.len());
     for (stack, &ns) in profile.stacks.iter().zip(&self_ns) {
