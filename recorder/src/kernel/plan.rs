@@ -9,9 +9,10 @@ use crate::arch;
 use crate::record::Trigger;
 
 /// Periods are longer than their round intervals by this many ten-thousandths. Work that repeats every millisecond
-/// would otherwise be met at the same point by every tick; now the ticks pass through it once in 79. The figure is far
-/// from any simple fraction of 10 µs to 1 ms, which are the periods that programs keep.
-const PERIOD_EXCESS: u64 = 127;
+/// would otherwise be met at the same point by every tick; now the ticks pass through it once in 49. A pass then fits
+/// between two drains, each of which may hold the thread up and so move its ticks. The last digit keeps the period from
+/// being a multiple of 10 or 20 µs.
+const PERIOD_EXCESS: u64 = 203;
 /// A burst samples this many times as often as the ticks.
 const BURST_FACTOR: u64 = 10;
 /// A faster clock would mostly measure its own interrupts.
