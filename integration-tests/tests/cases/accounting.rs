@@ -49,8 +49,9 @@ fn the_total_is_what_the_kernel_charged_and_nearly_all_of_it_is_measured() {
     lab.cc("tasks", "");
     as_both_users(&lab, || {
         let pipelines = "for i in {1..200}; do echo $i | sort | wc -l >/dev/null; done";
+        // The switches must far outlast the first 100 ms, in which their records stand in for readings of /proc.
         for (script, least_measured) in
-            [(pipelines, 0.75), ("./switches 50000", 0.75), ("./tasks thread 10 50 together", 0.97)]
+            [(pipelines, 0.75), ("./switches 200000", 0.75), ("./tasks thread 10 50 together", 0.97)]
         {
             let (profile, charged) = record_charged(&lab, script);
             profile.assert_ms(&[], charged, 0.05);
@@ -96,8 +97,9 @@ fn programs_beside_a_storm_of_switches_keep_their_own_time() {
     let lab = Lab::new();
     lab.cc("switches", "");
     lab.cc("spend", "");
+    // A subshell, since `time` counts every child of its shell that ends meanwhile.
     let copy =
-        "{ TIMEFORMAT=\"%U %S\"; time dd if=/dev/zero of=/dev/null bs=1M count=20000 status=none; } 2>copy";
+        "(TIMEFORMAT=\"%U %S\"; time dd if=/dev/zero of=/dev/null bs=1M count=20000 status=none) 2>copy";
     as_both_users(&lab, || {
         let script = format!("./switches 200000 & {copy}; ./spend 200; wait");
         let (profile, charged) = record_charged(&lab, &script);

@@ -8,7 +8,7 @@ const PERF: &str = "perf --buildid-dir \"$PWD/.debug\"";
 const CLOCK: &str = "-e cpu-clock -c 1000000";
 const HOT_SCRIPT: &str =
     "function hot(n) { let s = 0; for (let i = 0; i < n; i++) s = (s * 31 + i) % 1000003; return s }
-function outer() { while (process.cpuUsage().user < 400000) hot(100000) }
+function outer() { const start = process.cpuUsage(); while (process.cpuUsage(start).user < 400000) hot(100000) }
 outer(); console.log(process.pid)";
 
 #[derive(Debug)]
