@@ -107,7 +107,7 @@ impl Lab {
     }
 
     /// Runs a line that prepares files and records nothing. It needs no turn, so it goes on beside another
-    /// test, at the lowest priority.
+    /// test, at the lowest priority. A long build would still disturb that test, and belongs in [`Self::ok`].
     #[track_caller]
     pub fn build(&self, script: &str) {
         let finished = self.spawn(&format!("renice -n 19 -p $$ >/dev/null; {script}")).finish();

@@ -91,7 +91,7 @@ fn criterion_and_divan_are_gated_against_a_folder_and_saved_results_stay() {
     }
     let lab = project("rust", "src/lib.rs");
     // To optimise the harnesses would take most of a minute.
-    lab.build(
+    lab.ok(
         r#"cd 'my app' && printf '[profile.bench]\ndebug = 1\n[profile.bench.package."*"]\nopt-level = 0\n' >> Cargo.toml &&
            printf '[profile.bench.package.divan]\nopt-level = 3\n' >> Cargo.toml &&
            env -u CARGO_TARGET_DIR cargo bench --locked --no-run && cp -a . ../old && git -C ../old checkout src"#,

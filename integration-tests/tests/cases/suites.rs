@@ -49,7 +49,7 @@ fn go_counts_subtests_and_goroutines() {
     }
     let lab = Lab::new();
     // Building the standard library is not what is to be recorded.
-    lab.build("cd $FIXTURES/suites/go && go test -vet=off -run none .");
+    lab.ok("cd $FIXTURES/suites/go && go test -vet=off -run none .");
     let tests = by_test(&lab, "go", "-- go test -count=1 -vet=off .");
     for (name, ms) in [
         ("TestPlain", 400.0),
