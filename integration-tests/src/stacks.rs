@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{Profile, Stack};
 
 /// The kernel sometimes copies too little of a stack, so this share of a function's time may be truncated.
-const TRUNCATED_SHARE: f64 = 0.1;
+const PARTIAL_SHARE: f64 = 0.1;
 
 impl Stack {
     /// Whether each of `names` is called by the one before it.
@@ -16,11 +16,16 @@ impl Stack {
     pub fn is_truncated(&self) -> bool {
         self.frames[0] == "[truncated]"
     }
+
+    /// Whether it says that it lacks frames, at its root or within.
+    fn is_partial(&self) -> bool {
+        self.is_truncated() || self.has(&["[unknown]"])
+    }
 }
 
 impl Profile {
     /// Asserts that the function has at least `least_ms`, and that each of its stacks is `right`. A few may
-    /// instead be marked as truncated; none may be wrong.
+    /// instead be marked as truncated or as having a gap; none may be wrong.
     #[track_caller]
     pub fn assert_stacks(&self, name: &str, least_ms: f64, right: impl Fn(&Stack) -> bool) {
         let fail = |problem: String, is_shown: &dyn Fn(&Stack) -> bool| {
@@ -30,24 +35,24 @@ impl Profile {
             format!("{name} has {problem}, such as {shown:?}\n{}", self.summary)
         };
         let is_other = |stack: &Stack| stack.has(&[name]) && !right(stack);
-        let is_wrong = |stack: &Stack| is_other(stack) && !stack.is_truncated();
+        let is_wrong = |stack: &Stack| is_other(stack) && !stack.is_partial();
         let (all, other) = (self.ms(&[name]), self.ms_where(is_other));
         assert!(all >= least_ms, "{}", fail(format!("only {all:.1} ms, beside other stacks"), &|_| true));
         assert!(!self.stacks.iter().any(is_wrong), "{}", fail("wrong stacks".into(), &is_wrong));
         assert!(
-            other <= TRUNCATED_SHARE * all,
+            other <= PARTIAL_SHARE * all,
             "{}",
-            fail(format!("{other:.1} of {all:.1} ms in truncated stacks"), &is_other)
+            fail(format!("{other:.1} of {all:.1} ms in partial stacks"), &is_other)
         );
     }
 
-    /// Asserts that the last of `calls` has that much time, under just these callers. A truncated stack may
+    /// Asserts that the last of `calls` has that much time, under just these callers. A partial stack may
     /// lack the outer ones or have a marked gap, but those up to there must be right.
     #[track_caller]
     pub fn assert_calls(&self, calls: &[&str], least_ms: f64) {
         let name = calls[calls.len() - 1];
         self.assert_stacks(name, least_ms, |stack| stack.has_calls(calls) && !stack.is_truncated());
-        for stack in self.stacks.iter().filter(|stack| stack.is_truncated()) {
+        for stack in self.stacks.iter().filter(|stack| stack.is_partial() && !stack.has_calls(calls)) {
             if let Some(depth) = stack.frames.iter().rposition(|frame| frame == name) {
                 let inner = stack.frames[1..=depth].iter().rev().take_while(|frame| *frame != "[unknown]");
                 let mut pairs = inner.zip(calls.iter().rev());

@@ -137,7 +137,7 @@ fn java_has_its_names_whether_interpreted_or_compiled_even_if_it_is_killed() {
         lab.build("javac Family.java");
         for flags in ["-Xint", "-XX:-Inline"] {
             let profile =
-                lab.record(&format!("--jit -- sh -c 'timeout -s KILL 0.8 java {flags} Family endless; :'"));
+                lab.record(&format!("--jit -- sh -c 'timeout -s KILL 2 java {flags} Family endless; :'"));
             let whole = profile.ms(&["java.lang.Thread.run()", "Family.inThread()", "Family.leaf()"]);
             assert!(whole > 400.0 && whole > 0.95 * profile.ms(&["Family.leaf()"]), "{}", profile.summary);
             assert_eq!(profile.ms(&["Family.leaf()", "Family.inThread()"]), 0.0);

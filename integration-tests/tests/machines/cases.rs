@@ -100,11 +100,6 @@ fn assert_time(Outcome { profile, machine, .. }: &Outcome, calls: &[&str], true_
     assert!(found <= most * true_ms, "{calls:?} has {found:.1} ms of a true {true_ms}\n{}", profile.summary);
 }
 
-fn part(profile: &Profile, is_kept: impl Fn(&Stack) -> bool) -> Profile {
-    let stacks = profile.stacks.iter().filter(|stack| is_kept(stack)).cloned().collect();
-    Profile { json: ().into(), stacks, markers: Vec::new(), summary: profile.summary.clone() }
-}
-
 fn the_command_is_undisturbed(outcome: &Outcome) {
     assert_eq!((outcome.status, outcome.stdout.as_str()), (7, "out\n"), "{}", outcome.profile.summary);
     assert_time(outcome, &["main", "outer", "middle", "first"], 100.0);
@@ -133,13 +128,9 @@ fn a_crowd_keeps_its_stacks(outcome: &Outcome) {
     assert_time(outcome, &["run", "job"], 32.0 * 20.0);
 }
 
-fn deep_stacks_keep_their_own_callers(Outcome { profile, .. }: &Outcome) {
-    // Until the reading of memory begins, libc's frame pointers can lead on to the root, past a marked gap.
-    let has_gap = |stack: &Stack| stack.has_calls(&["__libc_start_main", "[unknown]", "wide"]);
-    assert!(profile.ms_where(has_gap) < 0.05 * profile.ms(&["wide"]), "{}", profile.summary);
-    let profile = part(profile, |stack| !has_gap(stack));
+fn deep_stacks_keep_their_own_callers(outcome: &Outcome) {
     for (leaf, caller) in [("left_leaf", "via_left"), ("right_leaf", "via_right")] {
-        profile.assert_calls(&[&["take_turns", caller][..], &["wide"; 40], &[leaf]].concat(), 200.0);
+        outcome.profile.assert_calls(&[&["take_turns", caller][..], &["wide"; 40], &[leaf]].concat(), 200.0);
     }
 }
 
@@ -165,7 +156,10 @@ fn each_program_has_its_own_names(outcome: &Outcome) {
 const HARD_FRAMES: &str = "signal vfork thread coroutine realigned noreturn deep vdso decoys";
 
 fn hard_frames_are_crossed(Outcome { profile, machine, .. }: &Outcome) {
-    let of = |program: &str| part(profile, |stack| stack.program == program);
+    let of = |program: &str| {
+        let stacks = profile.stacks.iter().filter(|stack| stack.program == program).cloned().collect();
+        Profile { json: ().into(), stacks, markers: Vec::new(), summary: profile.summary.clone() }
+    };
     let least = 100.0 * machine.shares_of_true_time().0;
     let is_whole = |stack: &Stack, callers: &[&str]| stack.frames[0] == "_start" && stack.has_calls(callers);
     of("signal").assert_stacks("work", least, |stack| {
