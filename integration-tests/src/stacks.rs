@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{Profile, Stack};
 
-/// The kernel sometimes copies too little of a stack, so this share of a function's time may be truncated.
+/// The kernel sometimes copies too little of a stack, so this share of a function's time may be in partial ones.
 const PARTIAL_SHARE: f64 = 0.1;
 
 impl Stack {

@@ -72,6 +72,7 @@ fn a_reused_pid_is_another_process() {
 fn tasks_in_a_row_share_a_track_and_tasks_alive_together_do_not() {
     let lab = Lab::new();
     lab.cc("tasks", "");
+    let mut in_job = Vec::new();
     for (arguments, tracks, processes) in [
         ("./tasks fork 50 2", 2, 51),
         ("./tasks thread 50 2", 2, 1),
@@ -88,8 +89,12 @@ fn tasks_in_a_row_share_a_track_and_tasks_alive_together_do_not() {
             (tracks, processes),
             "{arguments}"
         );
-        profile.assert_ms(&["job"], 100.0, 0.5);
+        assert!(profile.ms(&[]) > 99.0 && profile.ms(&["job"]) > 0.0, "{arguments}: {}", profile.summary);
+        in_job.push(profile.ms(&["job"]));
     }
+    // So few short tasks meet only about nine bursts, so one recording alone is often off by a fifth.
+    let mean = in_job.iter().sum::<f64>() / in_job.len() as f64;
+    assert!((70.0..130.0).contains(&mean), "{in_job:?}");
 }
 
 #[test]
