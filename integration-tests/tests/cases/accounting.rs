@@ -34,7 +34,7 @@ fn tasks_shorter_than_the_interval_get_their_time_and_their_stacks() {
             profile.assert_ms(&[], charged, 0.05);
             profile.assert_ms(&["run", "job"], spent, 0.25);
             // The clocks also count time that a hypervisor stole, which can leave nothing unmeasured.
-            let unmeasured = profile.json["meta"]["forkprof"]["unmeasuredMs"].as_f64().unwrap_or(0.0);
+            let unmeasured = profile.json["meta"]["forkprof"]["unmeasuredMs"].as_f64().unwrap();
             let start_and_exit = profile
                 .ms_where(|stack| stack.program == "tasks" && stack.frames == ["[process start and exit]"]);
             assert!(start_and_exit > 0.0 || unmeasured < 1.0, "{kind}: {}", profile.summary);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use forkprof_integration_tests::{Lab, has_namespaces};
+use forkprof_integration_tests::{Lab, assert_near, has_namespaces};
 
 fn lab_with_lineage() -> Lab {
     let lab = Lab::new();
@@ -93,8 +93,12 @@ fn tasks_in_a_row_share_a_track_and_tasks_alive_together_do_not() {
         in_job.push(profile.ms(&["job"]));
     }
     // So few short tasks meet only about nine bursts, so one recording alone is often off by a fifth.
-    let mean = in_job.iter().sum::<f64>() / in_job.len() as f64;
-    assert!((70.0..130.0).contains(&mean), "{in_job:?}");
+    assert_near(
+        &format!("the mean of {in_job:?}"),
+        in_job.iter().sum::<f64>() / in_job.len() as f64,
+        100.0,
+        0.3,
+    );
 }
 
 #[test]
