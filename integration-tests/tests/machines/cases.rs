@@ -42,7 +42,7 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
         "lineage fork; lineage thread-execs /bin/first 100; lineage leader-exits",
         the_tree_is_followed,
     );
-    record("short", "tasks exec 300 0.5; times", short_tasks_get_their_time);
+    record("short", "ROUNDS=125000 tasks exec 600 0; times", short_tasks_get_their_time);
     record("crowd", "tasks thread 16 20 together; tasks fork 16 20 together", a_crowd_keeps_its_stacks);
     // Emulated CPUs that take turns cannot wake a reader in time.
     if guest.machine.cpus == 1 {
@@ -112,16 +112,21 @@ fn the_tree_is_followed(outcome: &Outcome) {
     assert_eq!(outcome.profile.ms_where(|stack| stack.has(&["first"]) && stack.program != "first"), 0.0);
 }
 
-fn short_tasks_get_their_time(Outcome { profile, stdout, machine, .. }: &Outcome) {
-    let ms = |time: &str| 1e3 * time.trim_start_matches("0m").trim_end_matches('s').parse::<f64>().unwrap();
-    profile.assert_ms(&[], stdout.split_whitespace().map(ms).sum(), 0.1);
-    // A task reads its clock every 0.12 ms, so it runs over by up to that much.
+/// Each task does a fixed amount of work. One that ran until its clock said stop would read short, since the
+/// interrupts of a burst would lengthen only the rest of its life.
+fn short_tasks_get_their_time(Outcome { profile, stdout, machine, is_root, .. }: &Outcome) {
+    let (charged, in_job): (Vec<_>, Vec<_>) = stdout.split_whitespace().partition(|time| time.ends_with('s'));
+    let ms = |time: &&str| 1e3 * time.trim_start_matches("0m").trim_end_matches('s').parse::<f64>().unwrap();
+    profile.assert_ms(&[], charged.iter().map(ms).sum(), 0.1);
+    let true_ms: f64 = in_job.iter().map(|ms| ms.parse::<f64>().unwrap()).sum();
     let ((least, most), found) = (machine.shares_of_true_time(), profile.ms(&["job"]));
+    // `docs/accounting.md` gives the range for a slow CPU whose kernel is sampled too.
+    let least = if *is_root { least.min(0.45) } else { least };
     // An emulated CPU can stall for a task's whole life while another has its turn. That time must be labelled.
     let stalled = if machine.cpus > 1 { profile.ms(&["[not sampled]"]) } else { 0.0 };
-    let is_right = found > 0.0 && found + stalled >= least * 300.0 * 0.5 && found < most * 300.0 * 0.65;
-    assert!(is_right, "job has {found} ms\n{}", profile.summary);
-    assert_eq!(profile.markers_of("Process").iter().filter(|marker| marker.program == "tasks").count(), 301);
+    let is_right = found > 0.0 && found + stalled >= least * true_ms && found < most * true_ms;
+    assert!(is_right, "job has {found} ms of a true {true_ms}\n{}", profile.summary);
+    assert_eq!(profile.markers_of("Process").iter().filter(|marker| marker.program == "tasks").count(), 601);
 }
 
 fn a_crowd_keeps_its_stacks(outcome: &Outcome) {
