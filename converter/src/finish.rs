@@ -2,7 +2,7 @@
 
 use forkprof_profile::interned::Interned;
 use forkprof_profile::model::{
-    Frame, Function, MarkerKind, Meta, ProcessTrack, Profile, Sample, Stack, StackIndex, ThreadTrack,
+    Frame, Function, MarkerKind, Meta, ProcessTrack, Profile, Sample, Stack, StackIndex, ThreadTrack, Wait,
 };
 
 use crate::durations::{GRAIN_NS, MAX_NS, coarse};
@@ -54,7 +54,7 @@ impl<'a> Builder<'a> {
 
     fn thread(
         &mut self,
-        PendingThreadTrack { name, tid, start_ns, end_ns, samples, mut markers, .. }: PendingThreadTrack,
+        PendingThreadTrack { name, tid, start_ns, end_ns, samples, mut waits, mut markers, .. }: PendingThreadTrack,
     ) -> ThreadTrack {
         // What one sample loses to rounding goes to the next.
         let mut carry_ns = GRAIN_NS / 2;
@@ -65,6 +65,14 @@ impl<'a> Builder<'a> {
             Some(Sample { time_ns: coarse(sample.time_ns), stack, weight_ns: coarse(exact_ns) })
         });
         let samples = samples.filter(|sample| sample.weight_ns > 0).collect();
+        waits.sort_by_key(|wait| wait.start_ns);
+        let waits = waits.into_iter().map(|Wait { start_ns, end_ns, kind, stack, waited_ns, count }| {
+            let stack = stack.and_then(|stack| self.stack(stack, start_ns));
+            let (start_ns, end_ns) = (coarse(start_ns), coarse(end_ns));
+            let waited_ns = if count == 1 { u64::MAX } else { coarse(waited_ns) }.min(end_ns - start_ns);
+            Wait { start_ns, end_ns, kind, stack, waited_ns, count }
+        });
+        let waits = waits.collect();
         markers.sort_by_key(|marker| marker.start_ns);
         for marker in &mut markers {
             (marker.start_ns, marker.end_ns) = (coarse(marker.start_ns), coarse(marker.end_ns));
@@ -79,6 +87,7 @@ impl<'a> Builder<'a> {
             start_ns: coarse(start_ns),
             end_ns: coarse(end_ns),
             samples,
+            waits,
             markers,
         }
     }

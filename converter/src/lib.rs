@@ -18,14 +18,17 @@ mod stacks;
 mod tests;
 mod threads;
 mod tracks;
+mod waits;
 
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use forkprof_binary::symbols::SymbolOptions;
-use forkprof_profile::model::{GivenOptions, Marker, MarkerKind, Meta, Profile, Recording};
-use forkprof_recorder::event::{Ending, Event, Setup};
+use forkprof_profile::model::{
+    GivenOptions, Marker, MarkerKind, Meta, Profile, Recording, ThreadMarker, Wait,
+};
+use forkprof_recorder::event::{Ending, Event, Origin, Setup};
 use forkprof_recorder::{Pid, Tid};
 
 pub use budget::Budget;
@@ -77,6 +80,7 @@ pub struct Converter {
     losses: Losses,
     budget: BudgetKeeper,
     perf_maps: Option<PerfMaps>,
+    has_waits: bool,
     samples: u64,
     latest_ns: u64,
     notes: Vec<String>,
@@ -107,6 +111,7 @@ impl Converter {
             accounting: Accounting::default(),
             losses: Losses::default(),
             budget: BudgetKeeper::new(options.budget),
+            has_waits: false,
             samples: 0,
             latest_ns: 0,
             notes: Vec::new(),
@@ -193,6 +198,9 @@ impl Converter {
                 let time = self.advance(time);
                 self.end_process(time, pid, Ending::Exit);
                 self.processes.start(time, pid, parent, name, origin);
+                if origin == Origin::Fork {
+                    self.threads.note_birth(parent.leader(), time);
+                }
             }
             Event::ProcessNamed { pid, name } => self.processes.set_name(pid, name),
             Event::Arguments { pid, arguments } => self.processes.set_arguments(pid, &arguments),
@@ -247,7 +255,7 @@ impl Converter {
             Event::Blocked { span, tid, stack } => {
                 let span = self.relative(span.start)..self.advance(span.end);
                 if let Some(thread) = self.threads.get_mut(tid) {
-                    thread.add_wait(span, stack.as_ref(), &mut self.stacks, self.setup.interval_ns);
+                    thread.add_blocked_sample(span, stack.as_ref(), &mut self.stacks, self.setup.interval_ns);
                     self.budget.count_samples(1);
                 }
             }
@@ -289,6 +297,26 @@ impl Converter {
                 self.accounting.end_run(end, &mut self.tracks.all);
             }
             Event::Note(note) => self.note(note),
+            Event::FollowsWaits => self.has_waits = true,
+            Event::Waited { span, tid, kind, waited_ns, count, stack } => {
+                let (start_ns, end_ns) = (self.relative(span.start.min(span.end)), self.advance(span.end));
+                let (waited_ns, count) = (waited_ns.min(end_ns - start_ns), count.max(1));
+                let wait = Wait { start_ns, end_ns, kind, stack: None, waited_ns, count };
+                if let Some(thread) = self.threads.get_mut(tid)
+                    && thread.add_wait(wait, stack.as_ref(), &mut self.stacks)
+                {
+                    self.budget.count_wait_or_thread();
+                }
+            }
+            Event::StartedBy { tid, parent } => {
+                let Some(thread) = self.threads.get_mut(tid) else { return };
+                thread.parent = Some(parent);
+                let (pid, start_ns) = (thread.pid, thread.track.start_ns);
+                self.threads.note_birth(parent, start_ns);
+                if let Some(process) = self.processes.get_mut(pid).filter(|_| tid == pid.leader()) {
+                    process.set_parent_thread(parent);
+                }
+            }
         }
     }
 
@@ -309,8 +337,19 @@ impl Converter {
         self.budget.count_samples(SAMPLES_AT_END);
         process.live_threads -= 1;
         if is_main {
+            process.leader_end_ns = Some(time_ns).filter(|_| self.has_waits);
             process.track.main.append(thread.track, u64::MAX);
         } else {
+            if self.has_waits {
+                let (start_ns, end_ns) = (thread.track.start_ns, thread.track.end_ns);
+                let life = ThreadMarker {
+                    tid: tid.0,
+                    pid: thread.pid.0,
+                    parent_tid: thread.parent.map(|parent| parent.0),
+                };
+                thread.track.markers.push(Marker { start_ns, end_ns, kind: MarkerKind::Thread(life) });
+                self.budget.count_wait_or_thread();
+            }
             self.tracks.add_thread(&mut process.track, thread.track, self.accounting.run_start_ns());
         }
     }
@@ -349,6 +388,7 @@ impl Converter {
             kernel_sampled: setup.kernel_sampled,
             off_cpu: setup.off_cpu,
             jit: setup.jit,
+            waits: self.has_waits,
             samples: self.samples,
             lost_samples: lost,
             due_samples: due,

@@ -5,23 +5,28 @@
 
 use std::sync::Arc;
 
-use forkprof_profile::model::{Marker, MarkerKind, MemorySample, ProcessMarker};
-use forkprof_recorder::Pid;
+use forkprof_profile::model::{Marker, MarkerKind, MemorySample, ProcessMarker, Wait, WaitKind};
 use forkprof_recorder::event::{Ending, Origin};
+use forkprof_recorder::{Pid, Tid};
 use rustc_hash::FxHashMap;
 
 use crate::accounting::{Accounting, ProcessAccount};
 use crate::command::quote;
 use crate::durations::coarse;
 use crate::tracks::{PendingProcessTrack, PendingThreadTrack, Tracks};
+use crate::waits::PendingWait;
 
 /// A fork that runs another program after less CPU time than this was only a way to start that program.
 const LAUNCH_CPU_NS: u64 = 5_000_000;
+/// A main thread that ends this long before its process has left the work to the others.
+const EARLY_EXIT_NS: u64 = 1_000_000;
 
 pub struct LiveProcess {
     pub track: PendingProcessTrack,
     pub account: ProcessAccount,
     pub live_threads: usize,
+    /// When its main thread ended, if waits are followed.
+    pub leader_end_ns: Option<u64>,
     identity: Identity,
     /// The same for a process and its forks, until one of them execs.
     program: u64,
@@ -36,6 +41,8 @@ struct Identity {
     /// Tells apart the processes that have had one pid.
     serial: u64,
     parent: Pid,
+    /// `None` for its main thread.
+    parent_thread: Option<Tid>,
     /// `None` if the parent was never part of the recording.
     parent_serial: Option<u64>,
 }
@@ -47,6 +54,8 @@ struct BeforeExec {
     account: ProcessAccount,
     /// The start of a fork that gets no marker of its own.
     launch_start_ns: Option<u64>,
+    /// Those of such a fork.
+    waits: Vec<PendingWait>,
 }
 
 #[derive(Default)]
@@ -68,13 +77,17 @@ impl LiveProcesses {
         let identity = before.as_ref().map(|before| before.identity).unwrap_or(Identity {
             serial: self.last_serial,
             parent: parent_pid,
+            parent_thread: None,
             parent_serial: parent.as_ref().map(|parent| parent.identity.serial),
         });
         let start_ns = before.as_ref().and_then(|before| before.launch_start_ns).unwrap_or(time_ns);
         let command = forked.map_or_else(|| name.clone(), |parent| parent.track.command.clone());
+        let (account, waits) = before.map(|before| (before.account, before.waits)).unwrap_or_default();
+        let main = PendingThreadTrack { waits, ..PendingThreadTrack::new(name, pid.0, start_ns) };
         let process = LiveProcess {
-            track: PendingProcessTrack::new(PendingThreadTrack::new(name, pid.0, start_ns), command),
-            account: before.map(|before| before.account).unwrap_or_default(),
+            track: PendingProcessTrack::new(main, command),
+            account,
+            leader_end_ns: None,
             live_threads: 0,
             identity,
             has_arguments: forked.is_some_and(|parent| parent.has_arguments),
@@ -151,14 +164,16 @@ impl LiveProcesses {
                 // Its code is still its parent's, so that is the program that spent the time.
                 let mut thread = process.track.main;
                 let launch_start_ns = Some(thread.start_ns);
-                self.before_exec = Some(BeforeExec { pid, identity, account, launch_start_ns });
+                let waits = std::mem::take(&mut thread.waits);
+                self.before_exec = Some(BeforeExec { pid, identity, account, launch_start_ns, waits });
                 thread.name = format!("{} before exec", thread.name).into();
                 tracks.add_thread(&mut parent.track, thread, floor_ns);
                 return false;
             }
             (Ending::Exec, _) => {
                 let account = account.for_next_program();
-                self.before_exec = Some(BeforeExec { pid, identity, account, launch_start_ns: None });
+                self.before_exec =
+                    Some(BeforeExec { pid, identity, account, launch_start_ns: None, waits: Vec::new() });
             }
             (Ending::StillRunning, _) => {}
             (Ending::Exit | Ending::Setuid, parent) => {
@@ -176,6 +191,10 @@ impl LiveProcesses {
 }
 
 impl LiveProcess {
+    pub fn set_parent_thread(&mut self, tid: Tid) {
+        self.identity.parent_thread = Some(tid).filter(|&tid| tid != self.identity.parent.leader());
+    }
+
     /// Tells whether this made a new sample, as it does only if the level has changed.
     pub fn add_memory(&mut self, time_ns: u64, resident_kib: u64, peak_kib: u64) -> bool {
         let [resident_kib, peak_kib] =
@@ -203,6 +222,7 @@ impl LiveProcess {
             command: track.command.clone(),
             pid,
             parent_pid: self.identity.parent.0,
+            parent_tid: self.identity.parent_thread.map(|tid| tid.0),
             cpu_ns: self.account.cpu_ns(),
             wall_ns: coarse(end_ns) - coarse(start_ns),
             is_fork: Some(self.is_fork),
@@ -211,6 +231,10 @@ impl LiveProcess {
             setuid: ending == Ending::Setuid,
         };
         track.main.markers.push(Marker { start_ns, end_ns, kind: MarkerKind::Process(process) });
+        if let Some(start_ns) = self.leader_end_ns.filter(|left_ns| left_ns + EARLY_EXIT_NS < end_ns) {
+            let (kind, waited_ns) = (WaitKind::Lock, end_ns - start_ns);
+            track.main.waits.push(Wait { start_ns, end_ns, kind, stack: None, waited_ns, count: 1 });
+        }
         if !track.memory.is_empty() {
             track.memory.push(MemorySample { time_ns: end_ns, resident_bytes: 0 });
         }

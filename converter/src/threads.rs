@@ -11,6 +11,7 @@ use crate::accounting::ThreadAccount;
 use crate::samples::{PendingSample, PoolId, Role, WeightKind};
 use crate::stacks::{Label, LastStack, StackTree};
 use crate::tracks::PendingThreadTrack;
+use crate::waits::{Joiner, PendingWait};
 
 /// The kernel cuts a thread's name to this length.
 const KERNEL_NAME_BYTES: usize = 15;
@@ -23,6 +24,9 @@ pub struct LiveThread {
     pub account: ThreadAccount,
     /// Whether it was given a name after its start.
     pub is_renamed: bool,
+    /// The thread that started it, if that was seen.
+    pub parent: Option<Tid>,
+    pub joiner: Joiner,
     last_stack: LastStack,
 }
 
@@ -61,7 +65,19 @@ impl LiveThread {
         self.track.samples.push(PendingSample::label(time_ns, cpu_ns, label, WeightKind::Unsampled));
     }
 
+    /// Tells whether the wait was kept apart from the earlier ones.
     pub fn add_wait(
+        &mut self,
+        wait: PendingWait,
+        change: Option<&StackChange>,
+        stacks: &mut StackTree,
+    ) -> bool {
+        let stack = change.map(|change| stacks.apply(&mut self.last_stack, change));
+        self.joiner.add(&mut self.track.waits, PendingWait { stack, ..wait })
+    }
+
+    /// For `--off-cpu`.
+    pub fn add_blocked_sample(
         &mut self,
         span: Range<u64>,
         change: Option<&StackChange>,
@@ -89,6 +105,8 @@ impl LiveThreads {
             track,
             account: ThreadAccount::default(),
             is_renamed: false,
+            parent: None,
+            joiner: Joiner::default(),
             last_stack: LastStack::default(),
         };
         self.0.insert(tid, thread);
@@ -96,6 +114,13 @@ impl LiveThreads {
 
     pub fn get_mut(&mut self, tid: Tid) -> Option<&mut LiveThread> {
         self.0.get_mut(&tid)
+    }
+
+    /// Notes that a thread has just started a task.
+    pub fn note_birth(&mut self, parent: Tid, time_ns: u64) {
+        if let Some(parent) = self.0.get_mut(&parent) {
+            parent.joiner.last_birth_ns = time_ns;
+        }
     }
 
     pub fn end(&mut self, time_ns: u64, tid: Tid) -> Option<LiveThread> {

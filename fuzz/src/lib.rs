@@ -7,14 +7,15 @@ use forkprof_profile::firefox;
 use forkprof_profile::model::Profile;
 use forkprof_recorder::event::Event;
 use forkprof_reporter::report::{Limit, Report, View};
-use forkprof_reporter::{Filter, Selection, Terminal, export};
+use forkprof_reporter::{Filter, Selection, Terminal, Time, export};
 
 /// Whatever the events, the profile must be one that can be written and read again.
 pub fn convert(batches: impl Iterator<Item = Vec<Event>>) {
     let mut converter = Converter::new(Options::default());
     batches.for_each(|events| converter.add(events.into_iter().map(without_large_tables)));
-    let profile = converter.finish().profile;
-    forkprof_reporter::summary(&profile, "", Terminal::default());
+    let mut profile = converter.finish().profile;
+    forkprof_reporter::mark_critical_path(&mut profile);
+    forkprof_reporter::summary(&mut profile, "", None, Terminal::default());
     let mut json = Vec::new();
     firefox::write_json(&mut json, &profile).unwrap();
     firefox::read_bytes(&json).unwrap();
@@ -33,12 +34,13 @@ fn without_large_tables(mut event: Event) -> Event {
 /// Makes every report and the plain exports.
 pub fn answer(profile: &Profile) {
     use View::*;
-    for off_cpu in [false, true] {
-        let Ok(selection) = Selection::new(profile, Filter { off_cpu, ..Filter::default() }) else {
+    let mut profile = profile.clone();
+    for time in [Time::Cpu, Time::Blocked, Time::wall(&mut profile)] {
+        let Ok(selection) = Selection::new(&profile, Filter { time, ..Filter::default() }) else {
             continue;
         };
         for view in
-            [Function, Program, Command, Thread, Library, Line, Region, Test, Tree, Callers("main".into())]
+            [Function, Program, Command, Process, Thread, Library, Line, Region, Test, Tree, Callers("main".into())]
         {
             if let Ok(report) = Report::new(&selection, view, Limit::Screenful) {
                 report.to_text(Terminal { width: Some(80), colour: false });

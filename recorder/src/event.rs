@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Pid, Tid};
 use forkprof_binary::image::{Image, Stamp};
+use forkprof_profile::model::WaitKind;
 
 /// Counts the [`Event::Image`] events, from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -145,6 +146,22 @@ pub enum Event {
     Youth {
         tid: Tid,
         stages: Vec<Stage>,
+    },
+    /// The recording has [`Event::Waited`]. Comes just after the start.
+    FollowsWaits,
+    /// One long wait, or `count` short ones within the span, whose kind and stack are those of one of them.
+    Waited {
+        span: Range<u64>,
+        tid: Tid,
+        kind: WaitKind,
+        waited_ns: u64,
+        count: u32,
+        stack: Option<StackChange>,
+    },
+    /// Which thread has started a thread or a process. Comes just after [`Event::ThreadStarted`].
+    StartedBy {
+        tid: Tid,
+        parent: Tid,
     },
 }
 

@@ -87,6 +87,7 @@ impl Fixture {
         let run = ProcessMarker {
             command: command.into(),
             parent_pid: pids.0,
+            parent_tid: None,
             pid: pids.1,
             cpu_ns: ns(span.1 - span.0),
             wall_ns: ns(span.1 - span.0),

@@ -15,9 +15,11 @@ pub fn drop_frames(profile: &mut Profile, is_dropped: &[bool]) {
         });
     }
     profile.stacks = kept.keys;
-    let threads = profile.processes.iter_mut().flat_map(|process| &mut process.threads);
-    for sample in threads.flat_map(|thread| &mut thread.samples) {
-        sample.stack = renumbered[sample.stack as usize];
+    for thread in profile.processes.iter_mut().flat_map(|process| &mut process.threads) {
+        let of_waits = thread.waits.iter_mut().filter_map(|wait| wait.stack.as_mut());
+        for stack in thread.samples.iter_mut().map(|sample| &mut sample.stack).chain(of_waits) {
+            *stack = renumbered[*stack as usize];
+        }
     }
 }
 

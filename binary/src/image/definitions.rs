@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use object::LittleEndian as LE;
-use object::elf::Sym64;
+use object::elf::{R_AARCH64_GLOB_DAT, R_X86_64_GLOB_DAT, Sym64};
 
 use super::Image;
+use super::dynamic::Dynamic;
 use super::exports::{Exports, defined_as};
 
 pub struct Definitions<'a>(Table<'a>);
@@ -23,6 +24,19 @@ impl<'a> Definitions<'a> {
             Some(exports) => Table::Exported(exports),
             None => Table::Listed { symbols: section(".symtab"), names: section(".strtab") },
         })
+    }
+
+    /// Where the loader puts the address of a variable that the file imports.
+    pub fn import_slot(image: &Image, name: &str) -> Option<u64> {
+        let (dynamic, wanted) = (Dynamic::of(image), [name.as_bytes(), b"\0"].concat());
+        let strings = dynamic.strings()?;
+        let has_name = |symbol| {
+            let start = strings.start.checked_add(dynamic.name_of(symbol)?.into())?;
+            Some(image.read(start, wanted.len() as u64)? == wanted)
+        };
+        let slots = dynamic.relocations().into_iter();
+        let mut slots = slots.filter(|slot| matches!(slot.kind, R_X86_64_GLOB_DAT | R_AARCH64_GLOB_DAT));
+        Some(slots.find(|slot| has_name(slot.symbol) == Some(true))?.address)
     }
 
     /// The symbol's addresses, as the file states them.

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use clap::{Args, ValueHint};
 use forkprof_profile::firefox;
 use forkprof_profile::model::Profile;
-use forkprof_reporter::{Filter, Selection, hide_interpreter, plain};
+use forkprof_reporter::{Filter, Selection, Time, hide_interpreter, plain};
 
 use crate::failure::Failure;
 
@@ -23,9 +23,25 @@ pub struct Input {
     #[arg(long, value_name = "NAME")]
     program: Vec<String>,
 
+    /// Keep only the processes whose command line holds this text; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// Keep only the threads of this name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    thread: Vec<String>,
+
+    /// Keep only this test, with what it starts; a unique part of its name will do; may be repeated
+    #[arg(long, value_name = "NAME")]
+    test: Vec<String>,
+
     /// Keep only the spans of this name from marker files
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
+
+    /// Show elapsed time, charged to what the run was waiting for, in place of CPU time
+    #[arg(long, conflicts_with = "off_cpu")]
+    wall: bool,
 
     /// Show the time that threads were blocked, in place of CPU time
     #[arg(long)]
@@ -64,9 +80,19 @@ impl Input {
         self.frames.read(&self.file)
     }
 
-    pub fn select<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Failure> {
-        let filter =
-            Filter { programs: self.program.clone(), region: self.region.clone(), off_cpu: self.off_cpu };
+    pub fn select<'a>(&self, profile: &'a mut Profile) -> Result<Selection<'a>, Failure> {
+        let filter = Filter {
+            programs: self.program.clone(),
+            commands: self.command.clone(),
+            threads: self.thread.clone(),
+            tests: self.test.clone(),
+            region: self.region.clone(),
+            time: match (self.wall, self.off_cpu) {
+                (true, _) => Time::wall(profile),
+                (_, true) => Time::Blocked,
+                _ => Time::Cpu,
+            },
+        };
         Selection::new(profile, filter).map_err(Failure::bad_input)
     }
 }

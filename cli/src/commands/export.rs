@@ -47,8 +47,8 @@ impl ExportArgs {
             }
             None => {}
         }
-        let profile = self.input.read()?;
-        let selection = self.input.select(&profile)?;
+        let mut profile = self.input.read()?;
+        let selection = self.input.select(&mut profile)?;
         let write = |out: &mut dyn Write| match self.format {
             Format::Folded => write_folded(&selection, out),
             Format::Svg => write_svg(&selection, out),

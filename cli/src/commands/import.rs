@@ -61,7 +61,7 @@ impl ImportArgs {
         drop(events);
         let mut profile = consumer.finish()?;
         profile.meta.name = self.delivery.profile_name.clone().unwrap_or(profile.meta.name);
-        self.delivery.save(&profile)?;
+        self.delivery.save(&mut profile)?;
         self.delivery.print_summary(&mut profile);
         self.delivery.show();
         Ok(0)

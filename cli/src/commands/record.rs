@@ -129,13 +129,13 @@ impl RecordArgs {
 
         let (Converted { mut profile, perf_maps }, spooled) = signals.hold_for(WRITING_PATIENCE, || {
             let spool_file = spool_file.as_ref();
-            let Conversion { converted, spooled, audit } =
+            let Conversion { mut converted, spooled, audit } =
                 consumer.finish().map_err(|failure| offer_recovery(failure, spool_file, None))?;
             // A signal can end the command before it has begun, and a failure of our own has a better message.
             if ending.interrupted_by.is_none() && stopped.is_ok() {
                 audit.check().inspect_err(|_| remove(spool_file))?;
             }
-            let saved = self.delivery.save(&converted.profile);
+            let saved = self.delivery.save(&mut converted.profile);
             saved.map_err(|failure| offer_recovery(failure, spool_file, Some(&converted.profile)))?;
             if !self.keep_spool {
                 remove(spool_file);
@@ -188,7 +188,7 @@ impl RecordArgs {
         options.attaches = self.pid.is_some();
         options.schedule =
             Schedule { delay: self.delay.unwrap_or_default(), duration: self.duration, control };
-        (options.off_cpu, options.memory) = (self.off_cpu, self.memory);
+        (options.waits, options.off_cpu, options.memory) = (true, self.off_cpu, self.memory);
         options.event_options.no_arguments = self.no_args;
         options.event_options.jit_markers = self.jit_markers;
         options.event_options.modules = self.perf_maps.is_some();

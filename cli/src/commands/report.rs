@@ -39,6 +39,7 @@ enum By {
     Function,
     Program,
     Command,
+    Process,
     Thread,
     Library,
     Line,
@@ -48,10 +49,10 @@ enum By {
 
 impl ReportArgs {
     pub fn run(self) -> Outcome {
-        let profile = self.input.read()?;
+        let mut profile = self.input.read()?;
         let limit = self.top.map_or(if self.json { Limit::All } else { Limit::Screenful }, Limit::Top);
         let report =
-            Report::new(&self.input.select(&profile)?, self.view(), limit).map_err(Failure::bad_input)?;
+            Report::new(&self.input.select(&mut profile)?, self.view(), limit).map_err(Failure::bad_input)?;
         if self.json {
             output::print_json(&report)?;
         } else {
@@ -67,6 +68,7 @@ impl ReportArgs {
             (_, By::Function) => View::Function,
             (_, By::Program) => View::Program,
             (_, By::Command) => View::Command,
+            (_, By::Process) => View::Process,
             (_, By::Thread) => View::Thread,
             (_, By::Library) => View::Library,
             (_, By::Line) => View::Line,

@@ -8,7 +8,7 @@ use clap::{Args, ValueHint};
 use forkprof_converter::quote;
 use forkprof_profile::model::Profile;
 use forkprof_profile::{file, firefox};
-use forkprof_reporter::{hide_interpreter, plain, summary};
+use forkprof_reporter::{hide_interpreter, mark_critical_path, plain, summary};
 use indicatif::HumanBytes;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
@@ -46,7 +46,9 @@ impl DeliveryArgs {
         file::check(&self.output).map_err(|error| self.cannot_write(&error))
     }
 
-    pub fn save(&self, profile: &Profile) -> Result<(), Failure> {
+    /// Marks the critical path first.
+    pub fn save(&self, profile: &mut Profile) -> Result<(), Failure> {
+        mark_critical_path(profile);
         log::info!("writing the profile to {}", self.output.display());
         firefox::write(&self.output, profile).map_err(|error| self.cannot_write(&error))
     }
@@ -75,14 +77,15 @@ impl DeliveryArgs {
         let name = shell_name(&self.output);
         let argument =
             if self.output == Path::new(DEFAULT_PROFILE) { String::new() } else { format!(" {name}") };
-        let closing = match self.output.metadata().ok().filter(|written| written.is_file()) {
+        let written = self.output.metadata().ok().filter(|written| written.is_file());
+        let closing = match &written {
             Some(written) => format!(
-                "Wrote {name} ({}). For more: `forkprof report{argument}`, `forkprof load{argument}`.",
+                "Wrote {name} ({}), which `forkprof load{argument}` opens. For more:",
                 HumanBytes(written.len())
             ),
             None => format!("Wrote the profile to {name}."),
         };
-        let text = summary(profile, &closing, output::terminal_of(io::stderr()));
+        let text = summary(profile, &closing, written.map(|_| &*argument), output::terminal_of(io::stderr()));
         let _ = io::stderr().write_all(format!("\n{text}").as_bytes());
     }
 

@@ -2,6 +2,7 @@
 
 mod all_tracks;
 mod regions;
+mod waits;
 
 use std::collections::hash_map::Entry;
 
@@ -17,7 +18,7 @@ use regions::RegionThinner;
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
     pub samples: usize,
-    /// For each of the kinds: processes, regions and compilations.
+    /// For each of the kinds: processes, regions, compilations, and waits with threads.
     pub markers: usize,
     pub tracks: usize,
     /// Distinct stacks, and their prefixes.
@@ -56,6 +57,10 @@ pub struct BudgetKeeper {
     processes: Count,
     regions: Count,
     compilations: usize,
+    /// With the markers of threads.
+    waits: Count,
+    /// Waits within this time are one, and a shorter thread has no marker; 0 until the budget is reached.
+    wait_window_ns: u64,
     /// Equal samples within one window of this length are one; 0 until the budget is reached.
     window_ns: u64,
     has_merged_processes: bool,
@@ -70,6 +75,8 @@ impl BudgetKeeper {
             processes: Count::new(0, budget.markers),
             regions: Count::new(0, budget.markers),
             compilations: 0,
+            waits: Count::new(0, budget.markers),
+            wait_window_ns: 0,
             window_ns: 0,
             has_merged_processes: false,
             // Each sample can need a span of its own.
@@ -89,6 +96,10 @@ impl BudgetKeeper {
         self.processes.estimate += 1;
     }
 
+    pub fn count_wait_or_thread(&mut self) {
+        self.waits.estimate += 1;
+    }
+
     /// Counts the marker of a region or a compilation, and tells whether to keep it.
     pub fn admits(&mut self, kind: &MarkerKind) -> bool {
         if let MarkerKind::Compilation(_) = kind {
@@ -100,7 +111,7 @@ impl BudgetKeeper {
     }
 
     pub fn needs_merging(&self) -> bool {
-        self.samples.is_over() || self.processes.is_over() || self.regions.is_over()
+        self.samples.is_over() || self.processes.is_over() || self.regions.is_over() || self.waits.is_over()
     }
 
     /// Merges nothing across the start of a run. `latest_ns` is the recording's length so far.
@@ -123,6 +134,18 @@ impl BudgetKeeper {
                 .sum();
             self.has_merged_processes |= count < self.processes.estimate;
             self.processes = Count::new(count, self.budget.markers);
+        }
+        if self.waits.is_over() {
+            let mut count = self.waits.estimate;
+            while count > self.budget.markers * 3 / 4 && self.wait_window_ns <= latest_ns {
+                self.wait_window_ns = 2 * self.wait_window_ns.max(interval_ns);
+                let window_ns = self.wait_window_ns;
+                let thin = |thread: &mut PendingThreadTrack| {
+                    waits::merge_waits(thread, window_ns) + waits::thin_thread_markers(thread, window_ns)
+                };
+                count = tracks.threads().map(thin).sum();
+            }
+            self.waits = Count::new(count, self.budget.markers);
         }
         if self.regions.is_over() {
             let count = self.region_thinner.thin(&mut tracks, runs, interval_ns, latest_ns);
@@ -150,7 +173,7 @@ impl BudgetKeeper {
         tracks_exceeded: bool,
         stacks_exceeded: bool,
     ) -> impl Iterator<Item = String> + use<> {
-        let Self { budget, window_ns, has_merged_processes, compilations, .. } = *self;
+        let Self { budget, window_ns, has_merged_processes, compilations, wait_window_ns, .. } = *self;
         let Budget { samples, markers, tracks, stacks } = budget;
         let window_ms = window_ns as f64 / 1e6;
         let notes = [
@@ -164,6 +187,14 @@ impl BudgetKeeper {
                 has_merged_processes,
                 format!(
                     "past {markers} processes, the markers of neighbours were merged, with their counts and times kept"
+                ),
+            ),
+            (
+                wait_window_ns > 0,
+                format!(
+                    "past {markers} waits and threads, waits within {} ms were merged and shorter threads lost \
+                     their markers, so --wall is less exact",
+                    wait_window_ns as f64 / 1e6
                 ),
             ),
             (

@@ -244,7 +244,7 @@ impl Names {
     fn name_native(&mut self, raw: RawFrame, image: ImageId, resolved: Resolved) {
         let Resolved { function_start, mut calls, rust_test } = resolved;
         if let Some(test) = rust_test {
-            calls.push(Call { name: format!("{}{test}", labels::RUST_TEST).into(), file: None, line: None });
+            calls.push(Call { name: format!("{}{test}", labels::TEST).into(), file: None, line: None });
         }
         let Some(&ImageEntry { library, base_address, .. }) = self.images.get(image) else { return };
         let offset = function_start.wrapping_sub(base_address);

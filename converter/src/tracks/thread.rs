@@ -5,6 +5,7 @@ use std::sync::Arc;
 use forkprof_profile::model::Marker;
 
 use crate::samples::{PendingSample, Role, WeightKind};
+use crate::waits::PendingWait;
 
 /// When tracks are joined, time without a stack is added to an earlier sample at most this far back.
 const JOINING_REACH_NS: u64 = 10_000_000;
@@ -16,13 +17,23 @@ pub struct PendingThreadTrack {
     pub start_ns: u64,
     pub end_ns: u64,
     pub samples: Vec<PendingSample>,
+    pub waits: Vec<PendingWait>,
     pub markers: Vec<Marker>,
     pub cpu_ns: u64,
 }
 
 impl PendingThreadTrack {
     pub fn new(name: Arc<str>, tid: u32, start_ns: u64) -> Self {
-        Self { name, tid, start_ns, end_ns: start_ns, samples: Vec::new(), markers: Vec::new(), cpu_ns: 0 }
+        Self {
+            name,
+            tid,
+            start_ns,
+            end_ns: start_ns,
+            samples: Vec::new(),
+            waits: Vec::new(),
+            markers: Vec::new(),
+            cpu_ns: 0,
+        }
     }
 
     /// Samples from before `floor_ns` are left as they are.
@@ -30,6 +41,7 @@ impl PendingThreadTrack {
         self.start_ns = self.start_ns.min(other.start_ns);
         self.end_ns = self.end_ns.max(other.end_ns);
         self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
+        self.waits.extend(other.waits);
         self.markers.extend(other.markers);
         for sample in other.samples {
             let is_joinable = matches!(

@@ -20,5 +20,5 @@ pub const GENERATED: &str = "[generated code]";
 pub const UNKNOWN: &str = "[unknown]";
 /// The JVM's own name for the code that runs any interpreted method.
 pub const JAVA_INTERPRETER: &str = "Interpreter";
-/// Starts the name of a Rust test that only libtest's own table names.
-pub const RUST_TEST: &str = "[test] ";
+/// Starts the name of a test that its runner tells: libtest in its table, or pytest and unittest in their memory.
+pub const TEST: &str = "[test] ";

@@ -30,6 +30,8 @@ pub struct Recording {
     pub kernel_sampled: bool,
     pub off_cpu: bool,
     pub jit: bool,
+    /// Whether the tracks hold their threads' waits.
+    pub waits: bool,
     pub samples: u64,
     /// These two count at the ordinary rate. `due_samples` is 0 in older profiles, which count every lost record.
     pub lost_samples: u64,

@@ -7,6 +7,7 @@ mod coverage;
 pub mod labels;
 mod meta;
 mod runtime;
+mod wait;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use causes::{Causes, GivenOptions, LibraryFacts, MissingNames};
 pub use coverage::{Coverage, is_unnamed};
 pub use meta::{Loss, Meta, Recording};
 pub use runtime::{Runtime, split_v8_tag};
+pub use wait::{Wait, WaitKind};
 
 pub type LibraryIndex = u32;
 pub type FunctionIndex = u32;
@@ -160,6 +162,8 @@ pub struct ThreadTrack {
     pub end_ns: u64,
     /// In order of time.
     pub samples: Vec<Sample>,
+    /// In order of start. The file holds them as markers.
+    pub waits: Vec<Wait>,
     pub markers: Vec<Marker>,
 }
 
@@ -188,6 +192,10 @@ pub struct Marker {
 pub enum MarkerKind {
     /// The life of a process, from its fork or exec. Stands on its track's main thread.
     Process(ProcessMarker),
+    /// The life of a thread that does not stand on its process's main track.
+    Thread(ThreadMarker),
+    /// A stretch of the critical path, for the viewer. Stands on the first track's main thread.
+    PathStep(Arc<str>),
     /// One run of the recorded command, `Iteration` in the file. Stands on the main thread of its track.
     Run { number: u32, exit_status: i32 },
     /// A span from a marker file. Stands on the thread that mapped the file.
@@ -209,6 +217,8 @@ pub struct ProcessMarker {
     pub command: Arc<str>,
     pub pid: u32,
     pub parent_pid: u32,
+    /// The parent's thread that started it, if that is known and was not the main one.
+    pub parent_tid: Option<u32>,
     pub cpu_ns: u64,
     /// The marker's length, less the gaps between merged processes.
     pub wall_ns: u64,
@@ -221,6 +231,14 @@ pub struct ProcessMarker {
     pub peak_resident_kib: u32,
     /// The kernel ended the tracking at a setuid exec.
     pub setuid: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ThreadMarker {
+    pub tid: u32,
+    pub pid: u32,
+    /// The thread that started it, if that was seen.
+    pub parent_tid: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,5 +1,6 @@
 //! All that talks to the kernel: perf events, their rings and records, `/proc` and the clocks.
 
+mod blocked_call;
 pub(crate) mod interrupt_cost;
 pub(crate) mod machine;
 pub(crate) mod mapped_inode;
@@ -15,6 +16,7 @@ pub(crate) mod time;
 mod tree_events;
 pub(crate) mod vdso;
 
+pub(crate) use blocked_call::BlockedCall;
 pub(crate) use plan::{EventKind, Plan};
 pub(crate) use process_memory::{ProcessMemory, may_read_children, read_memory};
 pub(crate) use refusal::refusal;

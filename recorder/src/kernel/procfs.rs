@@ -25,6 +25,10 @@ fn path(pid: Pid, file: &str) -> Option<String> {
     has_our_pids().then(|| format!("/proc/{pid}/{file}"))
 }
 
+pub(super) fn thread_path(Task { pid, tid }: Task, file: &str) -> Option<String> {
+    has_our_pids().then(|| format!("/proc/{pid}/task/{}/{file}", tid.0))
+}
+
 pub(crate) fn read(pid: Pid, file: &str) -> Option<Vec<u8>> {
     fs::read(path(pid, file)?).ok()
 }
@@ -38,8 +42,8 @@ pub(crate) fn arguments(pid: Pid) -> Option<Vec<String>> {
 }
 
 /// A thread's CPU time, its time in run queues and its count of time slices, for reading again and again.
-pub(crate) fn schedstat(Task { pid, tid }: Task) -> Option<File> {
-    File::open(path(pid, &format!("task/{}/schedstat", tid.0))?).ok()
+pub(crate) fn schedstat(task: Task) -> Option<File> {
+    File::open(thread_path(task, "schedstat")?).ok()
 }
 
 /// `/proc/PID/status`.
@@ -66,6 +70,8 @@ pub(crate) struct Stat {
     pub name: Arc<str>,
     pub parent: Pid,
     pub has_exited: bool,
+    /// As it is while it waits for a disk.
+    pub is_uninterruptible: bool,
 }
 
 impl Stat {
@@ -74,8 +80,9 @@ impl Stat {
         let text = String::from_utf8_lossy(&bytes);
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let mut fields = rest.split_ascii_whitespace();
-        let has_exited = matches!(fields.next()?, "Z" | "X");
-        Some(Self { name: name.into(), parent: Pid(fields.next()?.parse().ok()?), has_exited })
+        let (state, parent) = (fields.next()?, Pid(fields.next()?.parse().ok()?));
+        let has_exited = matches!(state, "Z" | "X");
+        Some(Self { name: name.into(), parent, has_exited, is_uninterruptible: state == "D" })
     }
 
     pub fn of_leader(pid: Pid) -> Option<Self> {

@@ -49,6 +49,11 @@ pub(crate) fn own_cpu_time() -> u64 {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// When, on the clock of records, `clock` will read `time`. `None` if it is past that.
+pub(crate) fn upcoming(clock: ClockId, time: u64) -> Option<u64> {
+    now().checked_add(time.checked_sub(read(clock))?)
+}
+
 /// A recent time on the clock of files.
 pub(crate) fn to_unix(time: u64) -> i64 {
     (read(ClockId::CLOCK_REALTIME) as i64).wrapping_sub(now().wrapping_sub(time) as i64)

@@ -1,6 +1,7 @@
 //! What the tracker is told: the kernel's records, and facts read from files on their behalf.
 
 mod buffer;
+mod look;
 mod peek;
 
 use std::hash::BuildHasher;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use buffer::{Buffer, Pool};
+pub(crate) use look::{Blockage, Deadline, Look};
 pub(crate) use peek::{Charge, DepthNews, Peek, ProgramId, StackHint};
 
 use crate::ids::{Pid, Task, Tid};
@@ -27,6 +29,7 @@ pub(crate) struct Record {
 
 pub(crate) enum Body {
     Sample(Box<Sample>),
+    Look(Box<Look>),
     SwitchIn {
         tid: Tid,
         cpu: Cpu,
@@ -110,10 +113,11 @@ pub(crate) enum Body {
     Polling {
         on: bool,
     },
-    /// A thread's CPU time since the last such record, or since polling began.
+    /// What a thread has used `since` the last such record, or since polling began.
     Ran {
         tid: Tid,
-        cpu_ns: u64,
+        since: u64,
+        usage: Usage,
     },
     RunStarted {
         /// Whether a command is about to be started, and not attached to.
@@ -125,6 +129,14 @@ pub(crate) enum Body {
         charged_ns: Option<u64>,
     },
     Note(String),
+}
+
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Usage {
+    pub cpu_ns: u64,
+    /// The time for which it waited for a CPU.
+    pub queued_ns: u64,
+    pub switches: u64,
 }
 
 pub(crate) struct Sample {

@@ -134,6 +134,11 @@ impl Code for Resolver<'_> {
         rule.unwrap_or(UnwindRule::Unknown)
     }
 
+    fn frame_pointer_offset(&mut self, pc: u64, is_return: bool, info: &FrameInfo) -> Option<u32> {
+        let (file, _) = self.space.file_at(pc.wrapping_sub(is_return.into()))?;
+        self.frames.frame_pointer_offset(file, info, is_return)
+    }
+
     fn cfi_row(&mut self, address: u64, info: &FrameInfo, source: CfiSource) -> Option<Row<'_>> {
         match source {
             CfiSource::Jit => self.frames.jit_row(self.space.jit.unwind_info(address)?, info.address),

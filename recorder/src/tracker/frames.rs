@@ -79,6 +79,7 @@ struct Module {
     infos: FxHashMap<(u64, bool), FrameInfo>,
     /// What the machine code says where the CFI has failed. By address, and whether a return address follows.
     rules_from_code: FxHashMap<(u64, bool), UnwindRule>,
+    frame_pointer_offsets: FxHashMap<(u64, bool), Option<u32>>,
 }
 
 /// The frame of an address that no stack has held yet.
@@ -151,6 +152,18 @@ impl Frames {
         Some(*rule.or_insert_with(|| finder.rule_from_code(info, is_return)))
     }
 
+    pub fn frame_pointer_offset(
+        &mut self,
+        file: &MappedFile,
+        info: &FrameInfo,
+        is_return: bool,
+    ) -> Option<u32> {
+        let Module { finder, frame_pointer_offsets, .. } = self.modules.get_mut(&file.id)?;
+        let finder = finder.as_ref()?;
+        let offset = frame_pointer_offsets.entry((info.address, is_return));
+        *offset.or_insert_with(|| finder.frame_pointer_offset(info, is_return))
+    }
+
     pub fn jit_row<'a>(&mut self, cfi: &'a CallFrameInfo, address: u64) -> Option<Row<'a>> {
         cfi.row_at(address, &mut self.cfi_context)
     }
@@ -192,5 +205,6 @@ fn module<'a>(
         finder: file.image.clone().map(|image| RuleFinder::new(image, symbol_dirs.clone())),
         infos: FxHashMap::default(),
         rules_from_code: FxHashMap::default(),
+        frame_pointer_offsets: FxHashMap::default(),
     })
 }

@@ -15,19 +15,21 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod waits;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::event::{Ending, Event};
 use crate::ids::{Pid, Task};
-use crate::record::{Body, BurstState, DepthNews, Record, Sample, Trigger};
+use crate::record::{Body, BurstState, DepthNews, Look, Record, Sample, Trigger};
 use crate::runtimes::hotspot::JavaName;
 use crate::runtimes::{JitCode, JitEntry};
 use cpu_time::{CpuTime, Timing};
 use frames::{Frames, Output};
 use processes::Processes;
 use stacks::Stacks;
+pub(crate) use threads::Reporting;
 use threads::Threads;
 
 /// What to put in the events, whatever the source of the records.
@@ -53,7 +55,7 @@ pub(crate) struct TrackerOptions {
     pub kernel_sampled: bool,
     /// Whether switch records tell when threads run. Without them, samples alone tell the CPU time.
     pub has_switches: bool,
-    pub off_cpu: bool,
+    pub reporting: Reporting,
     /// The recorder, whose own records and those of its children before their exec are passed over.
     pub own_pid: Option<Pid>,
 }
@@ -73,7 +75,7 @@ impl Tracker {
             burst_period_ns,
             kernel_sampled,
             has_switches,
-            off_cpu,
+            reporting,
             own_pid,
         } = options;
         let timing = Timing {
@@ -83,7 +85,7 @@ impl Tracker {
             bursts: BurstState::Off,
             speed_in_burst: 1.0,
         };
-        let threads = Threads::new(CpuTime::new(timing, has_switches), off_cpu);
+        let threads = Threads::new(CpuTime::new(timing, has_switches), reporting);
         Self {
             processes: Processes::new(threads, own_pid, event_options.modules),
             stacks: Stacks::new(Frames::new(event_options.symbol_dirs.as_slice().into())),
@@ -97,6 +99,7 @@ impl Tracker {
         let threads = &mut processes.threads;
         match body {
             Body::Sample(sample) => self.sample(time, &sample),
+            Body::Look(look) => self.look(&look),
             Body::SwitchIn { tid, cpu } => threads.switch_in(time, tid, cpu, output),
             Body::SwitchOut { tid, cpu, preempted } => threads.switch_out(time, tid, cpu, preempted, output),
             Body::Fork { task, parent } => processes.fork(time, task, parent, output),
@@ -136,7 +139,7 @@ impl Tracker {
             Body::Bursts(state) => threads.cpu_time.set_bursts(time, state, output),
             Body::BurstSpeed(speed) => threads.cpu_time.set_speed_in_burst(speed),
             Body::Polling { on } => threads.cpu_time.set_polling(time, on),
-            Body::Ran { tid, cpu_ns } => threads.cpu_time.polled(time, tid, cpu_ns, output),
+            Body::Ran { tid, since, usage } => threads.polled(since..time, tid, usage, output),
             Body::RunStarted { launches } => {
                 processes.set_launching(launches);
                 output.push(Event::RunStarted { time });
@@ -171,6 +174,11 @@ impl Tracker {
     /// The processes that were met without their forks, of which a snapshot is wanted.
     pub fn take_unknown_processes(&mut self) -> Vec<Pid> {
         std::mem::take(&mut self.processes.unknown)
+    }
+
+    /// The threads that may be blocked with no record of that, at which a look is wanted.
+    pub fn take_unseen_threads(&mut self) -> Vec<Task> {
+        std::mem::take(&mut self.processes.threads.unseen)
     }
 
     /// The time since the last call that threads spent before their first ticks, with no burst aimed at them.
@@ -211,6 +219,18 @@ impl Tracker {
                 output.push(Event::Sample { time, tid, kind, weight_ns: sample.weight_ns, stack });
             }
         }
+    }
+
+    fn look(&mut self, look: &Look) {
+        let Self { processes, stacks, output, .. } = self;
+        let is_blind = processes.is_blind();
+        let Some((thread, Some(process))) = processes.task_mut(look.task) else { return };
+        thread.waits.look(look.read_from, look.blockage, || match &look.sample {
+            Some(sample) if !is_blind && !process.is_in_exec => {
+                stacks.unwind(sample, Some(process), &mut thread.hints, output).to_vec()
+            }
+            _ => Vec::new(),
+        });
     }
 
     fn jit_entry(&mut self, time: u64, Task { pid, tid }: Task, entry: JitEntry) {

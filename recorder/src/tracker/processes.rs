@@ -102,6 +102,10 @@ impl Processes {
             self.start(time, task.pid, parent.pid, name, Origin::Fork, output).space = space;
         }
         self.start_thread(time, task, inherited_name, true, output);
+        // A process's parent is known, and most are started by its main thread.
+        if !task.is_leader() || !parent.is_leader() {
+            output.push(Event::StartedBy { tid: task.tid, parent: parent.tid });
+        }
     }
 
     pub fn exec(&mut self, time: u64, pid: Pid, cpu: Cpu, name: Arc<str>, output: &mut Output) {
@@ -111,7 +115,7 @@ impl Processes {
         self.end(time, pid, Ending::Exec, output);
         self.start(time, pid, parent.unwrap_or(Pid(0)), name, Origin::Exec, output).is_in_exec = true;
         self.start_thread(time, Task { pid, tid: pid.leader() }, None, true, output);
-        self.threads.cpu_time.exec(time, pid.leader(), cpu);
+        self.threads.exec(time, pid.leader(), cpu);
     }
 
     pub fn exit(&mut self, time: u64, task: Task, output: &mut Output) {

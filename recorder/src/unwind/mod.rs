@@ -52,6 +52,10 @@ pub(crate) trait Code {
     fn call_before(&mut self, word: u64) -> Option<FrameInfo>;
     /// The rule that the machine code gives in place of the CFI behind `info`, which is that of `pc`.
     fn rule_from_code(&mut self, pc: u64, is_return: bool, info: &FrameInfo) -> UnwindRule;
+    /// How far above the stack pointer the frame pointer is in the frame at `info`, which is that of `pc`.
+    fn frame_pointer_offset(&mut self, _pc: u64, _is_return: bool, _info: &FrameInfo) -> Option<u32> {
+        None
+    }
     /// The row of CFI behind `info`, which is that of `address`.
     fn cfi_row(&mut self, address: u64, info: &FrameInfo, source: CfiSource) -> Option<Row<'_>>;
     /// Whether `address` is in a PLT stub, so that a call to it may continue anywhere.

@@ -19,6 +19,8 @@ use forkprof_binary::image::{CallFrameInfo, Elf, GoFrame, GoRole, Image, Row};
 const NEAR: u64 = 16;
 /// How far a function's start is sought, or its prologue read.
 const FAR: u64 = 4096;
+/// A function is read up to a call in it only if that is no further in.
+const LONGEST_READ: u64 = 64 << 10;
 /// The C runtime's functions, which have no unwind entries, are shorter than this.
 const CRT_FUNCTION_SIZE: u64 = 64;
 /// The code at a program's entry point is shorter than this.
@@ -157,6 +159,15 @@ impl RuleFinder {
             agrees.then_some(UnwindRule::Inferred { frame, entry: None })
         };
         self.rule_from_epilogue(elf, pc, is_return).or_else(by_prologue).unwrap_or(UnwindRule::Unknown)
+    }
+
+    /// How far above the stack pointer the frame pointer is, by the function's machine code.
+    pub fn frame_pointer_offset(&self, info: &FrameInfo, is_return: bool) -> Option<u32> {
+        let function =
+            self.image.cfi().function_at(info.address).or_else(|| self.function_at(info.address))?;
+        let pc = Some(info.address.wrapping_add(is_return.into()))
+            .filter(|pc| pc.wrapping_sub(function.start) <= LONGEST_READ)?;
+        arch::frame_pointer_offset(&self.code_between(self.image.elf()?, function.start, pc))
     }
 
     /// Whether the code at this offset in the file is a PLT stub.

@@ -134,6 +134,9 @@ impl<C: Code> Walk<'_, C> {
             return End::Truncated;
         };
         while self.frames.len() < MAX_FRAMES {
+            if sampled.get(arch::FP).is_none() {
+                self.recover_frame_pointer(&info, &mut cursor);
+            }
             let Pointers { pc, sp, fp, .. } = cursor.registers.pointers();
             let (address, sp) = (pc.wrapping_sub(cursor.is_return.into()), cursor.has_exact_sp.then_some(sp));
             self.visits.push(Visit { index: self.frames.len(), address, sp, fp: Some(fp) });
@@ -144,6 +147,16 @@ impl<C: Code> Walk<'_, C> {
             };
         }
         End::Truncated
+    }
+
+    /// A look at a blocked thread has no frame pointer. Until a frame has saved it, the first function that keeps
+    /// one must tell by its code. The step from there still has to reach a call.
+    fn recover_frame_pointer(&mut self, info: &FrameInfo, cursor: &mut Cursor) {
+        let Pointers { pc, sp, fp, .. } = cursor.registers.pointers();
+        if fp == 0 && info.keeps_frame_pointer && cursor.has_exact_sp {
+            let offset = self.code.frame_pointer_offset(pc, cursor.is_return, info);
+            cursor.registers.set(arch::FP, offset.and_then(|offset| sp.checked_add(offset.into())));
+        }
     }
 
     /// Moves the cursor from the frame at `info` to the next, by any means. An error ends the walk.

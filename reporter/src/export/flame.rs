@@ -21,7 +21,7 @@ pub fn write_svg(selection: &Selection, out: impl Write) -> io::Result<()> {
             palette.insert(frame(node.name), colour);
         }
     }
-    let kind = if selection.filter.off_cpu { "blocked" } else { "of CPU time" };
+    let kind = selection.filter.time.phrase();
     let subtitle = format!(
         "{} {kind}. Click a frame to zoom; press Ctrl-F to search.",
         duration(ms(selection.total_ns()))

@@ -46,7 +46,7 @@ fn build(selection: &Selection) -> Profile {
     };
     let sample = times.into_iter().map(sample).collect();
 
-    let kind = if selection.filter.off_cpu { "off-cpu" } else { "cpu" };
+    let kind = selection.filter.time.name();
     let unit = ValueType { kind: string(kind), unit: string("nanoseconds") };
     let function = |(id, function): (u64, &model::Function)| Function {
         id,

@@ -1,12 +1,15 @@
 //! Time by function, library or source line.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 
-use forkprof_profile::model::{Category, Frame, Function, Profile, StackIndex};
+use forkprof_profile::model::{Category, Frame, Function, Profile, StackIndex, WaitKind};
 
 use super::Row;
+use crate::library_code::library_functions;
 use crate::names::{Numbering, base_name};
 use crate::select::Selection;
+use crate::text::ms;
 
 pub fn by_function(selection: &Selection) -> Vec<Row> {
     let profile = selection.profile;
@@ -66,27 +69,69 @@ fn library<'a>(profile: &'a Profile, function: &Function) -> Option<&'a str> {
     function.library.map(|index| &*profile.libraries[index as usize].name)
 }
 
-/// The stack that is charged with a sample. All waits end in the same few frames, so for them it
-/// is the last frame of the program's own.
-pub fn charged(profile: &Profile, stack: StackIndex) -> StackIndex {
-    if !profile.is_off_cpu(stack) {
-        return stack;
-    }
-    let mut ancestry = std::iter::successors(Some(stack), |&stack| profile.stacks[stack as usize].parent);
-    let is_own =
-        |&stack: &StackIndex| !matches!(profile.leaf(stack).category, Category::OffCpu | Category::Kernel);
-    ancestry.find(is_own).unwrap_or(stack)
+/// Says which frame of a stack gets its time as self time.
+pub struct Charger<'a> {
+    profile: &'a Profile,
+    /// By function; empty unless the time is elapsed time.
+    is_library: Vec<bool>,
 }
 
-#[derive(Default, Clone, Copy)]
+impl<'a> Charger<'a> {
+    pub fn new(selection: &Selection<'a>) -> Self {
+        let is_library = selection.filter.time.is_wall().then(|| library_functions(selection.profile));
+        Self { profile: selection.profile, is_library: is_library.unwrap_or_default() }
+    }
+
+    /// All waits end in the same few frames. So blocked time goes to the last frame outside the kernel, and a wait
+    /// on the critical path to the last of the user's own.
+    pub fn charged(&self, stack: StackIndex) -> StackIndex {
+        let profile = self.profile;
+        if !profile.is_off_cpu(stack) {
+            return stack;
+        }
+        let is_user = |&stack: &StackIndex| {
+            !matches!(profile.leaf(stack).category, Category::OffCpu | Category::Kernel)
+        };
+        self.own_callers(stack).next().or_else(|| self.ancestry(stack).find(is_user)).unwrap_or(stack)
+    }
+
+    /// Innermost first.
+    pub fn own_callers(&self, stack: StackIndex) -> impl Iterator<Item = StackIndex> {
+        self.ancestry(stack).filter(|&stack| {
+            let (frame, name) = (self.profile.leaf(stack), self.name(stack));
+            self.is_library.get(frame.function as usize) == Some(&false)
+                && !name.starts_with('[')
+                && name != "_start"
+        })
+    }
+
+    pub fn name(&self, stack: StackIndex) -> &'a str {
+        &self.profile.function(self.profile.leaf(stack)).name
+    }
+
+    /// Of a stack that ends in the label of a wait.
+    pub fn wait_kind(&self, stack: StackIndex) -> Option<WaitKind> {
+        let is_wait = !self.is_library.is_empty() && self.profile.is_off_cpu(stack);
+        WaitKind::ALL.into_iter().find(|kind| is_wait && kind.label() == self.name(stack))
+    }
+
+    fn ancestry(&self, stack: StackIndex) -> impl Iterator<Item = StackIndex> {
+        std::iter::successors(Some(stack), |&stack| self.profile.stacks[stack as usize].parent)
+    }
+}
+
+#[derive(Default, Clone)]
 struct Time {
     self_ns: u64,
     total_ns: u64,
+    /// The part of the self time that was spent waiting.
+    waits: BTreeMap<WaitKind, u64>,
 }
 
 impl Time {
     fn row(self, name: impl Into<String>) -> Row {
-        Row::new(name, self.self_ns, self.total_ns)
+        let waits = self.waits.into_iter().map(|(kind, ns)| (kind.name(), ms(ns))).collect();
+        Row { waits, ..Row::new(name, self.self_ns, self.total_ns) }
     }
 }
 
@@ -101,10 +146,15 @@ fn tally<'a, K: Clone + Eq + Hash>(
     let key_of = |stack: usize| key_of_frame[profile.stacks[stack].frame as usize];
     let mut times = vec![Time::default(); keys.keys.len()];
     let mut below = vec![0; profile.stacks.len()];
+    let charger = Charger::new(selection);
     for (stack, &ns) in (0..).zip(&selection.self_ns).filter(|(_, ns)| **ns > 0) {
-        let stack = charged(profile, stack) as usize;
-        below[stack] += ns;
-        times[key_of(stack)].self_ns += ns;
+        let (charged, kind) = (charger.charged(stack), charger.wait_kind(stack));
+        below[if kind.is_some() { stack } else { charged } as usize] += ns;
+        let time = &mut times[key_of(charged as usize)];
+        time.self_ns += ns;
+        if let Some(kind) = kind {
+            *time.waits.entry(kind).or_default() += ns;
+        }
     }
     let mut children = vec![Vec::new(); profile.stacks.len()];
     let mut waiting = Vec::new();

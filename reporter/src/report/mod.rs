@@ -2,6 +2,8 @@
 
 mod code;
 mod commands;
+mod elapsed;
+mod processes;
 mod suites;
 #[cfg(test)]
 mod tests;
@@ -9,8 +11,11 @@ mod text;
 mod tracks;
 mod trees;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
+pub(crate) use self::code::Charger;
 use crate::select::{NotFound, Selection};
 use crate::text::{Terminal, ms};
 
@@ -19,6 +24,7 @@ pub enum View {
     Function,
     Program,
     Command,
+    Process,
     Thread,
     Library,
     Line,
@@ -35,8 +41,10 @@ pub struct Report {
     schema: u32,
     name: String,
     view: &'static str,
-    /// Which time the rows hold: `cpu` or `off-cpu`.
+    /// Which time the rows hold: `cpu`, `off-cpu` or `wall`.
     time: &'static str,
+    #[serde(flatten)]
+    elapsed: Option<elapsed::Elapsed>,
     cpu_ms: f64,
     off_cpu_ms: f64,
     lost_samples: u64,
@@ -78,6 +86,28 @@ struct Row {
     hottest: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     depth: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start_ms: Option<f64>,
+    /// The part of the self time that was spent waiting, by kind.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    waits: BTreeMap<&'static str, f64>,
+    #[serde(flatten)]
+    split: Split,
+}
+
+/// The parts of a test's time.
+#[derive(Debug, Default, Serialize)]
+struct Split {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    programs_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fixtures_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 impl Row {
@@ -111,6 +141,7 @@ impl Report {
             View::Thread => ("thread", ranked(tracks::by_thread(selection))),
             View::Region => ("region", ranked(tracks::by_region(selection))),
             View::Command => ("command", ranked(commands::by_command(selection))),
+            View::Process => ("process", processes::tree(selection, limit)),
             View::Test => {
                 let tests = suites::by_test(selection);
                 outside_ms = Some(ms(tests.outside_ns));
@@ -120,12 +151,15 @@ impl Report {
             View::Tree => ("tree", trees::callees(selection, limit)),
             View::Callers(function) => ("callers", trees::callers(selection, function, limit)?),
         };
+        let is_wall = selection.filter.time.is_wall();
+        notes.extend(is_wall.then(|| elapsed::note(selection)).flatten());
         let coverage = &selection.coverage;
         Ok(Self {
             schema: 1,
             name: selection.profile.meta.name.clone(),
             view: name,
-            time: if selection.filter.off_cpu { "off-cpu" } else { "cpu" },
+            time: selection.filter.time.name(),
+            elapsed: is_wall.then(|| elapsed::Elapsed::of(selection)),
             cpu_ms: ms(coverage.cpu_ns),
             off_cpu_ms: ms(selection.off_cpu_ns),
             lost_samples: recording.map_or(0, |recording| recording.lost_samples),
@@ -135,7 +169,12 @@ impl Report {
             outside_ms,
             notes,
             rows,
-            layout: text::Layout { view, filter: selection.filter.clone(), hidden },
+            layout: text::Layout {
+                view,
+                filter: selection.filter.clone(),
+                hidden,
+                whole_ms: ms(selection.total_ns()),
+            },
         })
     }
 
@@ -143,10 +182,26 @@ impl Report {
         text::render(self, terminal)
     }
 
+    /// The share of the time that is outside any test, with `View::Test`.
+    pub(crate) fn outside_share(&self) -> f64 {
+        self.outside_ms.map_or(1.0, |outside_ms| outside_ms / self.layout.whole_ms)
+    }
+
+    /// Keeps the first `count` rows that are neither labels nor the kernel's, if any of those has this share of the time.
+    pub(crate) fn keep_user_code(&mut self, count: usize, least_share: f64) {
+        self.rows.retain(|row| !row.name.starts_with('[') && row.library.as_deref() != Some("vmlinux"));
+        let is_notable =
+            self.rows.first().is_some_and(|row| row.self_ms >= least_share * self.layout.whole_ms);
+        self.rows.truncate(if is_notable { count } else { 0 });
+    }
+
     /// The rows that have time of their own, if there are any.
     pub(crate) fn into_table(mut self, terminal: Terminal) -> Option<String> {
         self.rows.retain(|row| row.self_ms > 0.0);
-        (!self.rows.is_empty()).then(|| text::table(&self, self.cpu_ms).render(terminal))
+        self.rows
+            .iter_mut()
+            .for_each(|row| row.split = Split { reason: row.split.reason.take(), ..Split::default() });
+        (!self.rows.is_empty()).then(|| text::table(&self).render(terminal))
     }
 }
 

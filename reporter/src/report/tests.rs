@@ -36,7 +36,8 @@ fn recursion_counts_once_and_waiting_not_at_all() {
 
 #[test]
 fn waiting_is_charged_to_the_function_that_blocked() {
-    let report = report_with(&recursive(), View::Function, Filter { off_cpu: true, ..Filter::default() });
+    let report =
+        report_with(&recursive(), View::Function, Filter { time: crate::Time::Blocked, ..Filter::default() });
     assert_eq!(rows(&report), ["visit 50 50", "main 0 50"]);
 }
 
@@ -117,7 +118,7 @@ fn where_markers_do_not_say_a_copy_of_its_parent_is_a_fork_unless_it_follows_an_
 #[test]
 fn a_region_covers_its_process_and_the_descendants() {
     assert_eq!(rows(&report(&build(), View::Region)), ["all 40 60", "first 20 20"]);
-    let filter = Filter { region: Some("first".into()), programs: vec!["cc".into()], off_cpu: false };
+    let filter = Filter { region: Some("first".into()), programs: vec!["cc".into()], ..Filter::default() };
     assert_eq!(rows(&report_with(&build(), View::Command, filter)), ["cc a.c 20 20"]);
 }
 

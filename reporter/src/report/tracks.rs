@@ -3,8 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Row;
+use crate::process_tree::Process;
 use crate::select::regions::Sweep;
-use crate::select::{CountedSpans, Process, SelectedThread, Selection};
+use crate::select::{CountedSpans, SelectedThread, Selection};
 use crate::text::ms;
 
 fn time_ns(thread: &SelectedThread) -> u64 {
@@ -51,7 +52,9 @@ pub fn by_program(selection: &Selection) -> Vec<Row> {
     for (_, process) in selection.processes() {
         programs.entry(&selection.profile.processes[process.track].name).or_default().count(process);
     }
-    programs.retain(|_, totals| totals.ns > 0 || totals.runs > 0 || totals.forks > 0);
+    programs.retain(|_, totals| {
+        totals.ns > 0 || totals.runs + totals.forks > 0 && !selection.filter.time.is_wall()
+    });
     programs.into_iter().map(|(name, totals)| totals.row(name)).collect()
 }
 
@@ -92,7 +95,7 @@ pub fn by_region(selection: &Selection) -> Vec<Row> {
             }
         }
     }
-    let is_narrowed = selection.filter.region.is_some() || !selection.filter.programs.is_empty();
+    let is_narrowed = selection.filter.is_narrow();
     let mut count = |name, runs: u64, wall_ns: u64, is_known: bool| {
         if !is_narrowed || regions.contains_key(name) {
             let region = regions.entry(name).or_default();

@@ -137,9 +137,9 @@ fn without_plumbing(rows: Vec<Row>) -> Vec<Row> {
     shown
 }
 
-/// The lines that lead to each row. A lone child stands right under its parent, so that only
-/// branches indent and deep stacks stay in view.
-pub fn guides(rows: &[Row]) -> Vec<String> {
+/// The lines that lead to each row. Unless it `always_indents`, a lone child stands right under its parent, so that
+/// deep stacks stay in view.
+pub fn guides(rows: &[Row], always_indents: bool) -> Vec<String> {
     let depth = |row: &Row| row.depth.unwrap_or(0);
     let mut has_next_sibling = vec![false; rows.len()];
     let mut has_previous_sibling = vec![false; rows.len()];
@@ -156,10 +156,10 @@ pub fn guides(rows: &[Row]) -> Vec<String> {
     let guide = |(index, row): (usize, &Row)| {
         indents.truncate(depth(row));
         let (branch, below) = match (has_previous_sibling[index], has_next_sibling[index]) {
-            _ if depth(row) == 0 => ("", "  "),
-            (false, false) => ("", ""),
+            _ if depth(row) == 0 => ("", if always_indents { "" } else { "  " }),
+            (false, false) if !always_indents => ("", ""),
             (_, true) => ("├ ", "│ "),
-            (true, false) => ("└ ", "  "),
+            (_, false) => ("└ ", "  "),
         };
         let indent = indents.last().cloned().unwrap_or_default();
         indents.push(format!("{indent}{below}"));

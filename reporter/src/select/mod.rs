@@ -1,52 +1,35 @@
 //! The part of a profile that a view is about.
 
-mod process_tree;
+mod filter;
 pub(crate) mod regions;
+pub(crate) mod wall;
 
+use std::cell::OnceCell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use forkprof_profile::model::{
     Coverage, MarkerKind, ProcessTrack, Profile, RegionCount, Sample, ThreadTrack,
 };
 use rustc_hash::FxHashSet;
 
-pub(crate) use self::process_tree::{Process, ProcessTree};
+pub use self::filter::{Filter, NotFound, Time};
 use self::regions::Span;
-use crate::text::plain;
-
-#[derive(Debug, Default, Clone)]
-pub struct Filter {
-    /// Keeps all programs if empty.
-    pub programs: Vec<String>,
-    pub region: Option<String>,
-    /// Blocked time in place of CPU time.
-    pub off_cpu: bool,
-}
-
-/// A name that the profile does not hold, with the ones that it does.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NotFound(pub(crate) String);
-
-impl NotFound {
-    fn among<'a>(noun: &str, name: &str, known: impl Iterator<Item = &'a str>, if_none: &str) -> Self {
-        let mut known: Vec<&str> = known.collect();
-        known.sort_unstable();
-        known.dedup();
-        let advice = match known.len() {
-            0 => if_none.to_owned(),
-            1..=12 => format!("it has: {}", known.join(", ")),
-            many => format!("`forkprof report --by {noun}` lists all {many}"),
-        };
-        Self(plain(&format!("the profile has no {noun} named `{name}`; {advice}")).into_owned())
-    }
-}
+pub use self::wall::WaitStacks;
+use crate::critical_path::{PathFinder, Stretch};
+use crate::process_tree::{Process, ProcessTree};
+use crate::suites::{Ownership, Suites};
+use crate::timeline::Timeline;
 
 /// The samples that pass a [`Filter`].
 pub struct Selection<'a> {
     pub(crate) profile: &'a Profile,
     pub(crate) filter: Filter,
-    pub(crate) tree: ProcessTree<'a>,
+    pub(crate) tree: Rc<ProcessTree<'a>>,
+    timeline: OnceCell<Timeline<'a>>,
+    suites: OnceCell<Suites<'a>>,
+    /// The numbers of the tests that the filter names.
+    tests: Vec<usize>,
     pub(crate) threads: Vec<SelectedThread<'a>>,
     /// By process track, in order of start.
     pub(crate) regions: Vec<Vec<Span<'a>>>,
@@ -57,11 +40,16 @@ pub struct Selection<'a> {
     /// Of the CPU time, whichever kind of time was selected.
     pub(crate) coverage: Coverage,
     pub(crate) off_cpu_ns: u64,
+    /// The selected part of the critical path, or of the selected tests' own. Empty unless the time is elapsed time.
+    pub(crate) path: Vec<Stretch>,
+    /// By process, unless their markers tell.
+    process_ns: Option<Vec<u64>>,
 }
 
 pub(crate) struct SelectedThread<'a> {
-    /// The index of `process` in the profile.
+    /// The index of `process` in the profile, and that of `thread` in it.
     pub track: usize,
+    pub thread_index: usize,
     pub process: &'a ProcessTrack,
     pub thread: &'a ThreadTrack,
     pub samples: Vec<Sample>,
@@ -76,47 +64,187 @@ pub(crate) struct CountedSpans<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, filter: Filter) -> Result<Self, NotFound> {
-        let tree = ProcessTree::of(profile);
+        let tree = Rc::new(ProcessTree::of(profile));
+        filter.check_names(profile, &tree)?;
         let regions = regions::by_track(profile, &tree);
-        check_names(profile, &filter)?;
-        let mut both_ns = vec![0; profile.stacks.len()];
-        let mut threads = Vec::new();
-        for (track, process) in
-            profile.processes.iter().enumerate().filter(|(_, process)| filter.keeps(process))
-        {
-            let boundaries = regions::boundaries(&regions[track]);
-            for thread in &process.threads {
-                let mut samples = regions::split_waits(profile, &thread.samples, &boundaries);
-                if let Some(name) = &filter.region {
-                    let mut sweep = regions::Sweep::new(&regions[track]);
-                    samples.retain(|sample| sweep.at(sample.time_ns).iter().any(|span| span.name == name));
-                }
-                for sample in &samples {
-                    both_ns[sample.stack as usize] += sample.weight_ns;
-                }
-                samples.retain(|sample| profile.is_off_cpu(sample.stack) == filter.off_cpu);
-                threads.push(SelectedThread { track, process, thread, samples });
-            }
-        }
-        let coverage = Coverage::of(profile, &both_ns);
-        let off_cpu_ns = both_ns.iter().sum::<u64>() - coverage.cpu_ns;
-        let selected = |(stack, ns)| if profile.is_off_cpu(stack) == filter.off_cpu { ns } else { 0 };
-        let self_ns = (0..).zip(both_ns).map(selected).collect();
         let is_selected = |span: &&Span| filter.region.as_deref() == Some(span.name);
         let selected_region =
             regions.iter().map(|spans| regions::union_of(spans.iter().filter(is_selected))).collect();
-        Ok(Self { profile, filter, tree, threads, regions, selected_region, self_ns, coverage, off_cpu_ns })
+        let mut selection = Self {
+            profile,
+            filter,
+            tree,
+            timeline: OnceCell::new(),
+            suites: OnceCell::new(),
+            tests: Vec::new(),
+            threads: Vec::new(),
+            regions,
+            selected_region,
+            self_ns: Vec::new(),
+            coverage: Coverage::default(),
+            off_cpu_ns: 0,
+            path: Vec::new(),
+            process_ns: None,
+        };
+        let tests = selection.filter.tests.iter().map(|name| filter::find_test(selection.suites(), name));
+        selection.tests = tests.collect::<Result<_, _>>()?;
+        selection.select_samples();
+        if let Time::Wall(stacks) = selection.filter.time.clone() {
+            selection.select_path(&stacks);
+        }
+        selection.self_ns = vec![0; profile.stacks.len()];
+        for sample in selection.threads.iter().flat_map(|thread| &thread.samples) {
+            selection.self_ns[sample.stack as usize] += sample.weight_ns;
+        }
+        selection.process_ns = selection.sum_by_process();
+        Ok(selection)
+    }
+
+    fn select_samples(&mut self) {
+        let (profile, filter) = (self.profile, &self.filter);
+        let (mut both_ns, mut threads) = (vec![0; profile.stacks.len()], Vec::new());
+        for (track, process) in
+            profile.processes.iter().enumerate().filter(|(_, process)| filter.keeps(process))
+        {
+            let boundaries = regions::boundaries(&self.regions[track]);
+            for (thread_index, thread) in
+                process.threads.iter().enumerate().filter(|(_, thread)| filter.keeps_thread(thread))
+            {
+                let mut samples = regions::split_waits(profile, &thread.samples, &boundaries);
+                samples.retain(|sample| {
+                    let is_in_test =
+                        || match self.suites().of_sample(self.timeline(), (track, thread_index), sample) {
+                            Ownership::Test(owner) => self.keeps_test(owner.test),
+                            _ => false,
+                        };
+                    self.meets_region(track, sample.time_ns, sample.time_ns)
+                        && (filter.commands.is_empty()
+                            || self.keeps_command(self.tree.process_at(track, sample.time_ns)))
+                        && (self.tests.is_empty() || is_in_test())
+                });
+                for sample in &samples {
+                    both_ns[sample.stack as usize] += sample.weight_ns;
+                }
+                samples.retain(|sample| {
+                    profile.is_off_cpu(sample.stack) == matches!(filter.time, Time::Blocked)
+                });
+                threads.push(SelectedThread { track, thread_index, process, thread, samples });
+            }
+        }
+        self.coverage = Coverage::of(profile, &both_ns);
+        (self.off_cpu_ns, self.threads) = (both_ns.iter().sum::<u64>() - self.coverage.cpu_ns, threads);
+    }
+
+    /// Puts the samples of the critical path in place of those of CPU time.
+    fn select_path(&mut self, stacks: &WaitStacks) {
+        let whole = match self.tests.is_empty() {
+            true => PathFinder::new(self.timeline()).of_runs(),
+            false => {
+                let of_tests = wall::of_tests(self.timeline(), self.suites(), |test| self.keeps_test(test));
+                of_tests.into_iter().map(|(stretch, ..)| stretch).collect()
+            }
+        };
+        let boundaries: Vec<_> = self.regions.iter().map(|spans| regions::boundaries(spans)).collect();
+        let mut path = Vec::new();
+        for stretch in &whole {
+            self.keep_parts(stretch, &boundaries[self.timeline().tasks[stretch.task].track], &mut path);
+        }
+        let mut samples = wall::samples(self.timeline(), stacks, path.iter());
+        for thread in &mut self.threads {
+            thread.samples = samples.remove(&(thread.track, thread.thread_index)).unwrap_or_default();
+        }
+        self.path = path;
+    }
+
+    /// Cuts a stretch at these sorted times, and adds the parts that pass the filter, its tests apart.
+    fn keep_parts(&self, stretch: &Stretch, cuts: &[u64], kept: &mut Vec<Stretch>) {
+        let task = &self.timeline().tasks[stretch.task];
+        let process = &self.profile.processes[task.track];
+        if self.filter.keeps(process)
+            && self.filter.keeps_thread(&process.threads[task.thread])
+            && self.keeps_command(task.process)
+        {
+            let later = &cuts[cuts.partition_point(|&time| time <= stretch.span.start)..];
+            let mut start = stretch.span.start;
+            for &end in later.iter().take_while(|&&time| time < stretch.span.end).chain([&stretch.span.end]) {
+                kept.extend(
+                    self.meets_region(task.track, start, start).then(|| stretch.within(&(start..end))),
+                );
+                start = end;
+            }
+        }
+    }
+
+    /// The parts of a test's stretch that pass the filter.
+    pub(crate) fn kept_parts(&self, stretch: &Stretch) -> Vec<Stretch> {
+        let region = &self.selected_region[self.timeline().tasks[stretch.task].track];
+        let later = &region[region.partition_point(|times| times.end <= stretch.span.start)..];
+        let within = later.iter().take_while(|times| times.start < stretch.span.end);
+        let (cuts, mut kept): (Vec<_>, _) =
+            (within.flat_map(|times| [times.start, times.end]).collect(), Vec::new());
+        self.keep_parts(stretch, &cuts, &mut kept);
+        kept
+    }
+
+    /// A marker has a process's exact CPU time; only samples can tell a part of it.
+    fn sum_by_process(&self) -> Option<Vec<u64>> {
+        let Filter { region, threads, tests, time, .. } = &self.filter;
+        let mut times = vec![0; self.tree.processes.len()];
+        let mut add =
+            |process: Option<usize>, ns| process.into_iter().for_each(|process| times[process] += ns);
+        match time {
+            Time::Cpu if region.is_none() && threads.is_empty() && tests.is_empty() => return None,
+            Time::Wall(_) => {
+                for stretch in &self.path {
+                    add(self.timeline().tasks[stretch.task].process, stretch.ns);
+                }
+            }
+            _ => {
+                for thread in &self.threads {
+                    for sample in &thread.samples {
+                        add(self.tree.process_at(thread.track, sample.time_ns), sample.weight_ns);
+                    }
+                }
+            }
+        }
+        Some(times)
+    }
+
+    pub(crate) fn timeline(&self) -> &Timeline<'a> {
+        self.timeline.get_or_init(|| Timeline::of(self.profile, self.tree.clone()))
+    }
+
+    pub(crate) fn suites(&self) -> &Suites<'a> {
+        self.suites.get_or_init(|| Suites::of(self.timeline()))
+    }
+
+    pub(crate) fn keeps_test(&self, test: usize) -> bool {
+        self.tests.is_empty() || self.tests.contains(&test)
+    }
+
+    fn keeps_command(&self, process: Option<usize>) -> bool {
+        process.map_or(self.filter.commands.is_empty(), |process| {
+            self.filter.keeps_command(&self.tree.processes[process])
+        })
     }
 
     pub(crate) fn total_ns(&self) -> u64 {
-        if self.filter.off_cpu { self.off_cpu_ns } else { self.coverage.cpu_ns }
+        self.self_ns.iter().sum()
     }
 
-    /// The processes of the selected programs that lived during the selected region, by index.
+    /// The selected time of a process that [`Self::processes`] lists.
+    pub(crate) fn process_ns(&self, process: usize) -> u64 {
+        self.process_ns.as_ref().map_or(self.tree.processes[process].marker.cpu_ns, |times| times[process])
+    }
+
+    /// The processes of the selected programs and commands that lived during the selected region, by index.
+    /// With threads or tests selected, only those that have time of theirs.
     pub(crate) fn processes(&self) -> impl Iterator<Item = (usize, &Process<'a>)> {
-        self.tree.processes.iter().enumerate().filter(move |(_, process)| {
+        self.tree.processes.iter().enumerate().filter(move |&(index, process)| {
             self.filter.keeps(&self.profile.processes[process.track])
+                && self.filter.keeps_command(process)
                 && self.meets_region(process.track, process.start_ns, process.end_ns)
+                && (self.filter.threads.is_empty() && self.tests.is_empty() || self.process_ns(index) > 0)
         })
     }
 
@@ -180,37 +308,5 @@ impl<'a> Selection<'a> {
     fn region_from(&self, track: usize, time_ns: u64) -> Option<&Range<u64>> {
         let stretches = &self.selected_region[track];
         stretches.get(stretches.partition_point(|times| times.end <= time_ns))
-    }
-}
-
-impl Filter {
-    fn keeps(&self, process: &ProcessTrack) -> bool {
-        self.programs.is_empty() || self.programs.iter().any(|name| is_program(process, name))
-    }
-}
-
-/// The kernel cuts a process's name to 15 bytes.
-fn is_program(process: &ProcessTrack, name: &str) -> bool {
-    process.name == name || (process.name.len() == 15 && name.starts_with(&process.name))
-}
-
-fn check_names(profile: &Profile, filter: &Filter) -> Result<(), NotFound> {
-    let is_missing = |name: &&String| !profile.processes.iter().any(|process| is_program(process, name));
-    if let Some(name) = filter.programs.iter().find(is_missing) {
-        let known = profile.processes.iter().map(|process| &*process.name);
-        return Err(NotFound::among("program", name, known, "it has no processes"));
-    }
-    let markers = || profile.threads().flat_map(|thread| &thread.markers);
-    let known = || {
-        markers().filter_map(|marker| match &marker.kind {
-            MarkerKind::Region(name) | MarkerKind::RegionCount(RegionCount { name, .. }) => Some(&**name),
-            _ => None,
-        })
-    };
-    match &filter.region {
-        Some(name) if !known().any(|known| known == name) => {
-            Err(NotFound::among("region", name, known(), "no process wrote a marker file"))
-        }
-        _ => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use forkprof_profile::model::{MarkerKind, Profile, Sample};
 
-use super::ProcessTree;
+use crate::process_tree::ProcessTree;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Span<'a> {

@@ -1,37 +1,63 @@
 //! The few lines that follow a recording.
 
 mod advice;
+mod delays;
 
 use anstyle::Style;
 use forkprof_profile::model::{Coverage, Loss, Marker, MarkerKind, Profile, Recording};
 
 use crate::report::{Limit, Report, View};
-use crate::select::{Filter, Selection};
-use crate::text::{Terminal, count, duration, ms, percent};
+use crate::select::{Filter, Selection, Time};
+use crate::text::{Terminal, count, duration, ms, percent, plain};
 
-const TOP_PROGRAMS: usize = 5;
+/// From this many processes in a run on, the summary is about the commands, and not about functions.
+const MANY_PROCESSES: u64 = 5;
+/// Tests get a table if they take this share of the elapsed time, and commands if that much is outside the tests.
+const NOTABLE_SHARE: f64 = 0.2;
+/// Among many processes, functions get a table if one of them has this share of the CPU time.
+const HOT_SHARE: f64 = 0.1;
+/// A shorter run that is mostly idle is only starting and ending.
+const NOTABLE_WALL_NS: u64 = 100_000_000;
+const TOP_ROWS: usize = 5;
 const TOP_FUNCTIONS: usize = 8;
 const LISTED_LOSSES: usize = 3;
 /// Every command has a little time that its clock misses, which is not worth a line.
 const NOTABLE_UNMEASURED_MS: f64 = 5.0;
 const NOTABLE_UNMEASURED_SHARE: f64 = 0.01;
 
-/// Where the time went, how much of it is known, and what would tell more. Ends with `closing`.
-pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
-    let Ok(selection) = Selection::new(profile, Filter::default()) else { return String::new() };
-    let mut out = terminal.paragraph(Style::new().bold(), &headline(&selection));
-    let has_programs = profile.processes.iter().any(|process| process.name != profile.processes[0].name);
-    let views = [(View::Program, TOP_PROGRAMS), (View::Function, TOP_FUNCTIONS)];
-    for (view, top) in views.into_iter().skip(usize::from(!has_programs)) {
-        out.extend(
-            Report::new(&selection, view, Limit::Top(top))
-                .ok()
-                .and_then(|report| report.into_table(terminal))
-                .map(|table| format!("\n{table}")),
+/// Where the time went, how much of it is known, and what would tell more. It ends with `closing`, and then with the
+/// command that shows more, if the profile has a `file_argument`. Adds the labels of waits to the profile's stacks.
+pub fn summary(
+    profile: &mut Profile,
+    closing: &str,
+    file_argument: Option<&str>,
+    terminal: Terminal,
+) -> String {
+    let time = Time::wall(profile);
+    let (Ok(selection), Ok(wall)) = (
+        Selection::new(profile, Filter::default()),
+        Selection::new(profile, Filter { time, ..Filter::default() }),
+    ) else {
+        return String::new();
+    };
+    let recording = profile.meta.recording.clone().unwrap_or_default();
+    let is_tree = selection.tree.process_count() >= MANY_PROCESSES * wall.timeline().runs().len() as u64;
+    let mut out = terminal.paragraph(Style::new().bold(), &headline(&selection, wall.total_ns(), is_tree));
+    let mut findings = Vec::new();
+    if recording.waits {
+        findings.extend(is_tree.then(|| delays::steps(&wall)).flatten());
+        findings.extend([delays::sleep(&wall), delays::queueing(&wall)].into_iter().flatten());
+        findings.extend(
+            [delays::one_core(&wall, recording.cpu_count), delays::repeats(&wall)]
+                .into_iter()
+                .flatten()
+                .filter(|_| is_tree),
         );
     }
+    out.extend(findings.iter().map(|line| terminal.paragraph(Style::new(), line)));
+    let (tables, options) = tables(&selection, Some(&wall).filter(|_| recording.waits), is_tree, terminal);
+    out.extend(tables.iter().map(|table| format!("\n{table}")));
     out.push('\n');
-    let recording = profile.meta.recording.clone().unwrap_or_default();
     let mut lines = vec![coverage(&selection.coverage, &recording)];
     lines.extend(measured_share(&selection.coverage, &recording));
     lines.extend(losses(&recording));
@@ -39,23 +65,61 @@ pub fn summary(profile: &Profile, closing: &str, terminal: Terminal) -> String {
     lines.extend(recording.notes.iter().map(|note| format!("Warning: {note}.")));
     lines.push(closing.to_owned());
     out.extend(lines.iter().map(|line| terminal.paragraph(Style::new(), line)));
+    // It is neither wrapped nor cut, so that it can be copied.
+    out.extend(file_argument.map(|file| format!("forkprof report{options}{}\n", plain(file))));
     out
 }
 
-fn headline(selection: &Selection) -> String {
+/// At most two tables, and the options of the report that goes on from the first.
+fn tables<'a>(
+    cpu: &Selection<'a>,
+    wall: Option<&Selection<'a>>,
+    is_tree: bool,
+    terminal: Terminal,
+) -> (Vec<String>, &'static str) {
+    let report = |selection, view, limit| Report::new(selection, view, limit).ok();
+    let top = |view, count| report(cpu, view, Limit::Top(count))?.into_table(terminal);
+    let has_tests = wall.filter(|wall| wall.suites().all().len() > 1);
+    let tests = has_tests.and_then(|wall| report(wall, View::Test, Limit::Top(TOP_ROWS)));
+    let outside = tests.as_ref().map_or(1.0, Report::outside_share);
+    let tests = tests.filter(|_| 1.0 - outside >= NOTABLE_SHARE).and_then(|tests| tests.into_table(terminal));
+    let commands = wall
+        .filter(|_| is_tree && outside >= NOTABLE_SHARE)
+        .and_then(|wall| delays::commands(wall, TOP_ROWS, terminal));
+    let mostly_waits = wall
+        .is_some_and(|wall| cpu.coverage.cpu_ns < wall.total_ns() / 2 && wall.total_ns() > NOTABLE_WALL_NS);
+    let options = match (&tests, &commands) {
+        (Some(_), _) => " --wall --by test",
+        (_, Some(_)) => " --wall --by command",
+        _ if mostly_waits => " --wall",
+        _ => "",
+    };
+    let processes = &cpu.profile.processes;
+    let has_programs = processes.iter().any(|process| process.name != processes[0].name);
+    let programs = || has_programs.then(|| top(View::Program, TOP_ROWS)).flatten();
+    let mut tables: Vec<_> = tests.into_iter().chain(commands).collect();
+    if tables.is_empty() {
+        tables.extend(programs().into_iter().chain(top(View::Function, TOP_FUNCTIONS)));
+    } else if let (1, Some(mut functions)) = (tables.len(), report(cpu, View::Function, Limit::All)) {
+        functions.keep_user_code(TOP_ROWS, if has_programs && is_tree { HOT_SHARE } else { 0.0 });
+        tables.extend(functions.into_table(terminal).or_else(programs));
+    }
+    (tables, options)
+}
+
+fn headline(selection: &Selection, wall_ns: u64, is_tree: bool) -> String {
     let profile = selection.profile;
     let markers = profile.threads().flat_map(|thread| &thread.markers);
     let runs: Vec<_> = markers.filter(|marker| matches!(marker.kind, MarkerKind::Run { .. })).collect();
-    let wall_ns = match runs.len() {
-        0 => profile.processes.iter().map(|process| process.end_ns).max().unwrap_or(0),
-        _ => runs.iter().map(|run| run.end_ns - run.start_ns).sum(),
-    };
     let mut line = format!(
         "{}: {} wall, {} CPU",
         profile.meta.name,
         duration(ms(wall_ns)),
         duration(ms(selection.coverage.cpu_ns))
     );
+    if is_tree {
+        line += &format!(", {:.1} cores busy", selection.coverage.cpu_ns as f64 / wall_ns.max(1) as f64);
+    }
     if selection.off_cpu_ns > 0 {
         line += &format!(", {} blocked", duration(ms(selection.off_cpu_ns)));
     }

@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::raw::{self, cell};
 use super::{CheckedSum, Result, at, nanoseconds};
-use crate::model::{Marker, MarkerKind, ProcessMarker, RegionCount};
+use crate::model::{
+    Marker, MarkerKind, ProcessMarker, RegionCount, StackIndex, ThreadMarker, Wait, WaitKind,
+};
 
 const INSTANT: u32 = 0;
 
@@ -14,6 +16,7 @@ pub struct MarkerReader {
     /// The marker types and keys whose numbers are indexes of strings.
     indexed: Vec<(String, String)>,
     cpu: CheckedSum,
+    waited: CheckedSum,
 }
 
 impl MarkerReader {
@@ -26,22 +29,59 @@ impl MarkerReader {
             );
         }
         indexed.sort();
-        Self { indexed, cpu: CheckedSum::default() }
+        Self { indexed, cpu: CheckedSum::default(), waited: CheckedSum::default() }
     }
 
-    pub fn read(&mut self, table: &raw::Markers, strings: &[Arc<str>]) -> Result<Vec<Marker>> {
+    /// `stacks` has the model's index for each row of the stack table.
+    pub fn read(
+        &mut self,
+        table: &raw::Markers,
+        strings: &[Arc<str>],
+        stacks: &[StackIndex],
+    ) -> Result<(Vec<Marker>, Vec<Wait>)> {
         table.check()?;
-        let mut markers = Vec::new();
+        let (mut markers, mut waits) = (Vec::new(), Vec::new());
         for (row, data) in table.data.iter().enumerate() {
             let Some(data) = data else { continue };
             let name = at(strings, table.name[row] as usize, "stringArray")?;
-            let Some(kind) = self.kind(data, name, strings)? else { continue };
             let start = table.start_time[row];
             let end = table.end_time[row].filter(|_| cell(&table.phase, row).number() != Some(INSTANT));
             let start_ns = nanoseconds(start.or(end).unwrap_or(0.0));
-            markers.push(Marker { start_ns, end_ns: end.map_or(0, nanoseconds).max(start_ns), kind });
+            let end_ns = end.map_or(0, nanoseconds).max(start_ns);
+            if data.kind == "Wait" && data.wall.is_number() {
+                let kind = self.text(data, "kind", &data.wait_kind, strings)?;
+                let kind = WaitKind::ALL.into_iter().find(|known| Some(known.name()) == kind.as_deref());
+                let stack = data.cause["stack"].as_u64().map(|row| at(stacks, row as usize, "stackTable"));
+                waits.push(Wait {
+                    start_ns,
+                    end_ns,
+                    kind: kind.unwrap_or(WaitKind::Unknown),
+                    stack: stack.transpose()?.copied(),
+                    waited_ns: self.waited.add(number(&data.wall))?.min(end_ns - start_ns),
+                    count: (number(&data.count) as u32).max(1),
+                });
+            } else if let Some(kind) = self.kind(data, name, strings)? {
+                markers.push(Marker { start_ns, end_ns, kind });
+            }
         }
-        Ok(markers)
+        waits.sort_by_key(|wait| wait.start_ns);
+        Ok((markers, waits))
+    }
+
+    /// The text in a marker's field, which may be given by its index.
+    fn text(
+        &self,
+        data: &raw::MarkerData,
+        key: &str,
+        value: &Value,
+        strings: &[Arc<str>],
+    ) -> Result<Option<Arc<str>>> {
+        let kind = data.kind.as_str().unwrap_or_default();
+        let is_indexed = || self.indexed.binary_search_by(|(t, k)| (&**t, &**k).cmp(&(kind, key))).is_ok();
+        match (value.as_str(), value.as_u64()) {
+            (_, Some(index)) if is_indexed() => at(strings, index as usize, "stringArray").cloned().map(Some),
+            (text, _) => Ok(text.map(Arc::from)),
+        }
     }
 
     fn kind(
@@ -50,21 +90,16 @@ impl MarkerReader {
         name: &Arc<str>,
         strings: &[Arc<str>],
     ) -> Result<Option<MarkerKind>> {
-        let kind = data.kind.as_str().unwrap_or_default();
-        let text = |key: &str, value: &Value| {
-            let is_indexed =
-                || self.indexed.binary_search_by(|(t, k)| (&**t, &**k).cmp(&(kind, key))).is_ok();
-            match (value.as_str(), value.as_u64()) {
-                (Some(text), _) => Ok(text.into()),
-                (_, Some(index)) if is_indexed() => at(strings, index as usize, "stringArray").cloned(),
-                _ => Ok(name.clone()),
-            }
+        let text = |key: &str, value: &Value| -> Result<_> {
+            Ok(self.text(data, key, value, strings)?.unwrap_or_else(|| name.clone()))
         };
-        Ok(Some(match kind {
+        let parent_tid = Some(number(&data.thread) as u32).filter(|&tid| tid != 0);
+        Ok(Some(match data.kind.as_str().unwrap_or_default() {
             "Process" if data.cpu.is_number() => MarkerKind::Process(ProcessMarker {
                 command: text("command", &data.command)?,
                 pid: number(&data.pid) as u32,
                 parent_pid: number(&data.parent) as u32,
+                parent_tid: parent_tid.filter(|&tid| tid != number(&data.parent) as u32),
                 cpu_ns: self.cpu.add(number(&data.cpu))?,
                 wall_ns: nanoseconds(number(&data.wall)),
                 is_fork: data.fork.as_f64().map(|flag| flag != 0.0),
@@ -72,6 +107,12 @@ impl MarkerReader {
                 peak_resident_kib: (number(&data.peak_resident) / 1024.0) as u32,
                 setuid: number(&data.setuid) != 0.0,
             }),
+            "Thread" if data.tid.is_number() => MarkerKind::Thread(ThreadMarker {
+                tid: number(&data.tid) as u32,
+                pid: number(&data.pid) as u32,
+                parent_tid,
+            }),
+            "CriticalPath" => MarkerKind::PathStep(text("name", &data.name)?),
             "Iteration" => MarkerKind::Run {
                 number: number(&data.number) as u32,
                 exit_status: number(&data.status) as i32,

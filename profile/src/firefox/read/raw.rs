@@ -387,6 +387,11 @@ impl Markers {
 pub struct MarkerData {
     #[serde(rename = "type")]
     pub kind: Value,
+    #[serde(rename = "kind")]
+    pub wait_kind: Value,
+    pub cause: Value,
+    pub tid: Value,
+    pub thread: Value,
     pub name: Value,
     pub command: Value,
     pub pid: Value,

@@ -43,12 +43,14 @@ pub fn build(file: raw::File) -> Result<Profile> {
         let own_stacks = reader.merger.add(&tables, strings, &shared.sources)?;
         let stacks = if tables.stack_table.is_some() { &own_stacks } else { &shared_stacks };
         let samples = reader.read(&thread.samples, stacks)?;
+        let (markers, waits) = markers.read(&thread.markers, strings, stacks)?;
         let track = ThreadTrack {
             name: thread.name.clone().unwrap_or_default(),
             tid: number(&thread.tid) as u32,
             start_ns: thread.register_time.map_or(0, nanoseconds),
             end_ns: thread.unregister_time.map_or(samples.last().map_or(0, |last| last.time_ns), nanoseconds),
-            markers: markers.read(&thread.markers, strings)?,
+            markers,
+            waits,
             samples,
         };
         let index = *by_pid.entry(thread.pid.to_string()).or_insert_with(|| {

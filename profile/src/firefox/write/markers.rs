@@ -4,12 +4,15 @@ use fxprof_processed_profile as fx;
 use fxprof_processed_profile::MarkerFieldFormat as Format;
 
 use super::tables::timestamp;
-use crate::model::{Marker, MarkerKind, ProcessMarker, Profile};
+use crate::model::{Marker, MarkerKind, ProcessMarker, Profile, Wait, WaitKind};
 
 pub struct Markers {
     process: fx::MarkerTypeHandle,
     /// The fields of a process that only some profiles need, which cost bytes in each of thousands.
     optional: Vec<Reading>,
+    thread: fx::MarkerTypeHandle,
+    wait: fx::MarkerTypeHandle,
+    path_step: fx::MarkerTypeHandle,
     iteration: fx::MarkerTypeHandle,
     region: fx::MarkerTypeHandle,
     region_count: fx::MarkerTypeHandle,
@@ -35,11 +38,16 @@ impl Markers {
         let any = |holds: fn(&ProcessMarker) -> bool| {
             markers().any(|marker| matches!(&marker.kind, MarkerKind::Process(process) if holds(process)))
         };
-        let optional: [(bool, Field, Reading); 4] = [
+        let optional: [(bool, Field, Reading); 5] = [
             (
                 any(|process| process.is_fork.is_some()),
                 ("fork", "Forked without an exec", Format::Integer),
                 |process| u8::from(process.is_fork == Some(true)).into(),
+            ),
+            (
+                any(|process| process.parent_tid.is_some()),
+                ("thread", "Started by thread", Format::Integer),
+                |process| process.parent_tid.unwrap_or(process.parent_pid).into(),
             ),
             (
                 any(|process| process.count > 1),
@@ -68,7 +76,25 @@ impl Markers {
         let (fields, optional): (Vec<_>, _) = needed.map(|(_, field, value)| (field, value)).unzip();
         process.extend(fields);
         let iteration = [("number", "Run", Format::Integer), ("status", "Exit status", Format::Integer)];
+        let thread = [
+            ("tid", "TID", Format::Integer),
+            ("pid", "PID", Format::Integer),
+            ("thread", "Started by thread", Format::Integer),
+        ];
+        let wait = [
+            ("kind", "Kind", Format::String),
+            ("wall", "Time waited", Format::Duration),
+            ("count", "Waits", Format::Integer),
+        ];
         Self {
+            thread: register(file, "Thread", "Thread {marker.data.tid}", &thread),
+            wait: register(file, "Wait", "{marker.data.kind}: {marker.data.wall}", &wait),
+            path_step: register(
+                file,
+                "CriticalPath",
+                "{marker.data.name}",
+                &[("name", "Held up by", Format::String)],
+            ),
             process: register(file, "Process", "{marker.data.command}", &process),
             optional,
             iteration: register(file, "Iteration", "Run {marker.data.number}", &iteration),
@@ -96,7 +122,6 @@ impl Markers {
     }
 
     pub fn add(&self, file: &mut fx::Profile, thread: fx::ThreadHandle, marker: &Marker) {
-        let ms = |ns: u64| ns as f64 / 1e6;
         let (kind, name, text, numbers) = match &marker.kind {
             MarkerKind::Process(process) => {
                 let always =
@@ -104,6 +129,11 @@ impl Markers {
                 let numbers = always.into_iter().chain(self.optional.iter().map(|value| value(process)));
                 (self.process, "Process", Some(&process.command), numbers.collect())
             }
+            MarkerKind::Thread(thread) => {
+                let ids = [thread.tid, thread.pid, thread.parent_tid.unwrap_or(0)];
+                (self.thread, "Thread", None, ids.map(f64::from).into())
+            }
+            MarkerKind::PathStep(name) => (self.path_step, "Critical path", Some(name), Vec::new()),
             MarkerKind::Run { number, exit_status } => {
                 (self.iteration, "Iteration", None, vec![(*number).into(), (*exit_status).into()])
             }
@@ -131,6 +161,34 @@ impl Markers {
         };
         file.add_marker(thread, timing, payload);
     }
+
+    pub fn add_wait(
+        &self,
+        file: &mut fx::Profile,
+        thread: fx::ThreadHandle,
+        wait: &Wait,
+        stack: Option<fx::StackHandle>,
+    ) {
+        // The viewer gives each name a row of its own.
+        let name = match wait {
+            Wait { kind: WaitKind::Cpu, .. } => "Waits for a CPU",
+            Wait { count: 2.., .. } => "Repeated waits",
+            _ => "Wait",
+        };
+        let payload = Payload {
+            kind: self.wait,
+            name: file.intern_string(name),
+            text: Some(file.intern_string(wait.kind.name())),
+            numbers: vec![ms(wait.waited_ns), wait.count.into()],
+        };
+        let timing = fx::MarkerTiming::Interval(timestamp(wait.start_ns), timestamp(wait.end_ns));
+        let marker = file.add_marker(thread, timing, payload);
+        file.set_marker_stack(thread, marker, stack);
+    }
+}
+
+fn ms(ns: u64) -> f64 {
+    ns as f64 / 1e6
 }
 
 fn register(file: &mut fx::Profile, name: &str, label: &str, fields: &[Field]) -> fx::MarkerTypeHandle {
@@ -145,7 +203,10 @@ fn register(file: &mut fx::Profile, name: &str, label: &str, fields: &[Field]) -
         },
     };
     let mut locations = fx::MarkerLocations::MARKER_CHART | fx::MarkerLocations::MARKER_TABLE;
-    locations.set(fx::MarkerLocations::TIMELINE_OVERVIEW, matches!(name, "Loss" | "Throttled" | "Region"));
+    locations.set(
+        fx::MarkerLocations::TIMELINE_OVERVIEW,
+        matches!(name, "Loss" | "Throttled" | "Region" | "CriticalPath"),
+    );
     file.register_marker_type(fx::RuntimeSchemaMarkerSchema {
         type_name: name.to_owned(),
         description: None,

@@ -58,7 +58,10 @@ pub fn write_json(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
             let thread = file.add_thread(handle, track.tid, start, index == 0);
             file.set_thread_name(thread, &track.name);
             file.set_thread_end_time(thread, timestamp(track.end_ns));
-            samples.add_thread(&mut file, thread, &track.samples);
+            let wait_stacks = samples.add_thread(&mut file, thread, track);
+            for (wait, stack) in track.waits.iter().zip(wait_stacks) {
+                markers.add_wait(&mut file, thread, wait, stack);
+            }
             for marker in &track.markers {
                 markers.add(&mut file, thread, marker);
             }

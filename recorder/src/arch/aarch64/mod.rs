@@ -13,6 +13,7 @@ pub const SP: u16 = 31;
 pub const PC: u16 = 32;
 pub const LINK: Option<u16> = Some(30);
 pub const SYSCALL_RESULT: u16 = 0;
+pub const FIRST_ARGUMENT: u16 = 0;
 /// Strips the signature from an authenticated return address.
 pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
 /// A frame record may lie anywhere in its frame. GCC puts it at the bottom.
@@ -66,6 +67,11 @@ pub const PYTHON_TRAMPOLINE: Option<FixedFrame> = None;
 /// A function with no frame has its return address in the link register, so the stack can settle no doubt.
 pub fn doubted_frames(_: Doubt, _is_leaf: bool, _at: Pointers, _top: u64) -> [Option<FixedFrame>; 2] {
     [None; 2]
+}
+
+/// The wrappers of system calls count from the stack pointer here, and save the frame pointer for their callers.
+pub fn frame_pointer_offset(_executed: &[u8]) -> Option<u32> {
+    None
 }
 
 /// Go keeps the return address at the stack pointer, and so its frame record starts one word below.

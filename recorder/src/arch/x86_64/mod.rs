@@ -5,7 +5,7 @@ mod straight;
 
 use super::{Base, CallSite, Doubt, FixedFrame, Pointers};
 pub use epilogue::read_epilogue;
-pub use straight::{ends_fiber, read_prologue, straight_start};
+pub use straight::{ends_fiber, frame_pointer_offset, read_prologue, straight_start};
 
 pub const REGISTER_COUNT: usize = 17;
 pub const FP: u16 = 6;
@@ -13,6 +13,7 @@ pub const SP: u16 = 7;
 pub const PC: u16 = 16;
 pub const LINK: Option<u16> = None;
 pub const SYSCALL_RESULT: u16 = 0;
+pub const FIRST_ARGUMENT: u16 = 5;
 pub const ADDRESS_MASK: u64 = u64::MAX;
 /// A call pushes the return address first, so the caller's stack pointer is just above a frame record.
 pub const RECORD_ENDS_FRAME: bool = true;

@@ -60,6 +60,30 @@ pub fn read_prologue(executed: &[u8]) -> FrameShape {
     u32::try_from(used).map_or(FrameShape::Unclear, |size| FrameShape::Fixed(frame(size)))
 }
 
+/// How far above the stack pointer the frame pointer is after `executed`, a function's code up to some point.
+/// `None` unless the function has set one, and has moved the stack pointer only by constants.
+pub fn frame_pointer_offset(executed: &[u8]) -> Option<u32> {
+    let mut instructions = Decoder::new(64, executed, DecoderOptions::NONE).into_iter();
+    instructions.find(|instruction| {
+        (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register())
+            == (Mnemonic::Mov, Register::RBP, Register::RSP)
+    })?;
+    // Code that follows an epilogue is reached by a jump, and at jumps a frame has its usual size.
+    let (mut used, mut usual) = (Some(0), None);
+    for instruction in instructions {
+        match (instruction.flow_control(), effect(&instruction)) {
+            (_, Effect::Unknown) => return None,
+            (FlowControl::ConditionalBranch, _) => usual = used.or(usual),
+            (FlowControl::UnconditionalBranch, _) if usual.is_none() => usual = used,
+            _ if ends_block(&instruction) => used = usual,
+            (_, Effect::Moves(distance)) => used = used.map(|used| used - distance),
+            (_, Effect::PushesFp) => used = used.map(|used| used + 8),
+            (_, Effect::UsesFp) => used = None,
+        }
+    }
+    u32::try_from(used?).ok()
+}
+
 /// Where in `before` a function starts that runs straight on to its end, as one that never returns may.
 pub fn straight_start(before: &[u8]) -> Option<usize> {
     (0..before.len()).find(|&start| {
@@ -112,6 +136,20 @@ mod tests {
     const PROLOGUE: [u8; 12] = [0x41, 0x54, 0x49, 0x89, 0xfc, 0x55, 0x48, 0x83, 0xec, 0x18, 0xff, 0xd0];
     /// add $0x18,%rsp; pop %rbp; pop %r12; ret
     const EPILOGUE: [u8; 8] = [0x48, 0x83, 0xc4, 0x18, 0x5d, 0x41, 0x5c, 0xc3];
+
+    #[test]
+    fn the_frame_pointer_is_found_past_an_early_return_and_pushed_arguments_but_not_past_alloca() {
+        // push %rbp; mov %rsp,%rbp; push %rbx; sub $0x18,%rsp
+        let start: &[u8] = &[0x55, 0x48, 0x89, 0xe5, 0x53, 0x48, 0x83, 0xec, 0x18];
+        // je +7; add $0x18,%rsp; pop %rbx; pop %rbp; ret
+        let early_return: &[u8] = &[0x74, 7, 0x48, 0x83, 0xc4, 0x18, 0x5b, 0x5d, 0xc3];
+        let (two_pushes, alloca, call): (&[u8], &[u8], &[u8]) =
+            (&[0x50, 0x50], &[0x48, 0x29, 0xc4], &[0xff, 0xd0]);
+        assert_eq!(frame_pointer_offset(&[start, call].concat()), Some(32));
+        assert_eq!(frame_pointer_offset(&[start, early_return, two_pushes, call].concat()), Some(48));
+        assert_eq!(frame_pointer_offset(&[start, alloca, call].concat()), None);
+        assert_eq!(frame_pointer_offset(&PROLOGUE), None);
+    }
 
     #[test]
     fn prologue_and_epilogue_agree() {

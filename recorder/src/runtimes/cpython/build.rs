@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use forkprof_binary::image::{Definitions, Image};
 
 use super::layout::Layout;
+use crate::runtimes::memory::Memory;
 
 /// Before its first release candidate, a version's layouts are still changing.
 const RELEASE_CANDIDATE: u8 = 0xc;
@@ -21,7 +22,16 @@ pub(crate) struct Build {
     /// `_PyEval_EvalFrameDefault`.
     pub evaluator: Range<u64>,
     cold_part: OnceLock<Option<Range<u64>>>,
+    environ: OnceLock<Option<Variable>>,
     image: Arc<Image>,
+}
+
+/// How a file reaches a variable of the C library.
+#[derive(Clone, Copy)]
+enum Variable {
+    At(u64),
+    /// Its address is in this slot.
+    Through(u64),
 }
 
 impl Build {
@@ -46,7 +56,28 @@ impl Build {
         let layout = Layout::fixed(minor).or_else(stated);
         let layout = layout.ok_or_else(|| format!("this forkprof does not know version 3.{minor}"))?;
         log::info!("{}: Python 3.{minor}, whose frames are read at each sample", image.path().display());
-        Ok(Self { layout, runtime, evaluator, cold_part: OnceLock::new(), image: image.clone() })
+        Ok(Self {
+            layout,
+            runtime,
+            evaluator,
+            cold_part: OnceLock::new(),
+            environ: OnceLock::new(),
+            image: image.clone(),
+        })
+    }
+
+    /// The present value of `environ`, in a process that has loaded the file with this bias.
+    pub(super) fn environment(&self, memory: &mut dyn Memory, bias: u64) -> Option<u64> {
+        let find = || {
+            let symbols = Definitions::beside(&self.image, "_PyRuntime");
+            let imported = || Definitions::import_slot(&self.image, "environ").map(Variable::Through);
+            symbols.find("environ").map(|own| Variable::At(own.start)).or_else(imported)
+        };
+        let variable = match (*self.environ.get_or_init(find))? {
+            Variable::At(address) => address.wrapping_add(bias),
+            Variable::Through(slot) => memory.u64(slot.wrapping_add(bias), 0)?,
+        };
+        memory.u64(variable, 0)
     }
 
     pub(super) fn evaluates(&self, address: u64) -> bool {

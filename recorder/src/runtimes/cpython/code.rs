@@ -85,8 +85,7 @@ impl CodeObjects {
             return Some(());
         }
 
-        let type_name = memory.u64(kind, layout.type_name())?;
-        memory.field(type_name, 0).filter(|name| name == b"code\0")?;
+        check_type(memory, layout, address, b"code\0")?;
         let function = Arc::new(ScriptFunction {
             name: decode(&identity[name_start..file_start]),
             file: decode(&identity[file_start..]).into(),
@@ -107,6 +106,29 @@ impl CodeObjects {
         );
         Some(())
     }
+}
+
+/// `name` ends in a NUL.
+pub(super) fn check_type<const N: usize>(
+    memory: &mut dyn Memory,
+    layout: &Layout,
+    object: u64,
+    name: &[u8; N],
+) -> Option<()> {
+    let kind = memory.u64(object, layout.object_type)?;
+    let type_name = memory.u64(kind, layout.type_name())?;
+    memory.field(type_name, 0).filter(|found| found == name).map(drop)
+}
+
+/// The string that a field points to.
+pub(super) fn read_string(
+    memory: &mut dyn Memory,
+    layout: &Layout,
+    object: u64,
+    field: u64,
+) -> Option<String> {
+    let (string, mut bytes) = (memory.u64(object, field)?, Vec::new());
+    append_string(memory, layout, string, &mut bytes).map(|()| decode(&bytes))
 }
 
 /// Appends the width of the string's characters, and then those.

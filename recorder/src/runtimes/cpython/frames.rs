@@ -2,7 +2,7 @@
 
 use super::code::CodeObjects;
 use super::layout::Layout;
-use crate::runtimes::interpreter::ScriptStack;
+use crate::runtimes::interpreter::{ScriptFrame, ScriptFunction, ScriptStack};
 use crate::runtimes::memory::Memory;
 
 /// A longer chain is taken for a loop. Python's own limit is 1,000, unless a program raises it.
@@ -10,7 +10,7 @@ pub(super) const MAX_FRAMES: usize = 16_384;
 /// From 3.12 on, this `owner` and any higher one mark an entry frame.
 pub(super) const OWNED_BY_INTERPRETER: u8 = 3;
 /// From 3.14 on, the low bits of a reference are flags.
-const FLAG_BITS: u64 = 3;
+pub(super) const FLAG_BITS: u64 = 3;
 
 /// 0 if there is none.
 pub(super) fn innermost_frame(memory: &mut dyn Memory, layout: &Layout, state: u64) -> Option<u64> {
@@ -18,11 +18,13 @@ pub(super) fn innermost_frame(memory: &mut dyn Memory, layout: &Layout, state: u
     layout.c_frame().map_or(Some(current), |(frame, _)| memory.u64(current, frame))
 }
 
+/// `between` may give a frame to stand between a caller, whose frame's address it gets, and its callee.
 pub(super) fn walk(
     memory: &mut dyn Memory,
     layout: &Layout,
     state: u64,
     code: &mut CodeObjects,
+    between: impl Fn(&mut dyn Memory, u64, &ScriptFunction, &ScriptFunction) -> Option<ScriptFrame>,
 ) -> Option<ScriptStack> {
     let (mut stack, mut first_unplaced) = (ScriptStack::default(), 0);
     let mut frame = innermost_frame(memory, layout, state)?;
@@ -37,7 +39,13 @@ pub(super) fn walk(
         } else {
             let object = memory.u64(frame, layout.frame_code)? & !FLAG_BITS;
             let offset = instruction_offset(memory, layout, frame, object)?;
-            stack.frames.extend(code.frame_at(memory, object, offset)?);
+            if let Some(caller) = code.frame_at(memory, object, offset)? {
+                let label = stack
+                    .frames
+                    .last()
+                    .and_then(|callee| between(memory, frame, &caller.function, &callee.function));
+                stack.frames.extend(label.into_iter().chain([caller]));
+            }
         }
         if layout.minor <= 10 {
             stack.end_activation(&mut first_unplaced, None);

@@ -26,6 +26,9 @@ int main(void) {
     FIELD(length, PyASCIIObject, length);
     FIELD(length, PyVarObject, ob_size);
     FIELD(type_name, PyTypeObject, tp_name);
+    FIELD(method_function, PyMethodObject, im_func);
+    FIELD(function_code, PyFunctionObject, func_code);
+    FIELD(function_name, PyFunctionObject, func_qualname);
     FIELD(bytes_data, PyBytesObject, ob_sval);
     FIELD(string_state, PyASCIIObject, state);
     SHOW(ascii_data, sizeof(PyASCIIObject));
@@ -46,11 +49,13 @@ int main(void) {
     FIELD(previous_frame, PyFrameObject, f_back);
     FIELD(frame_code, PyFrameObject, f_code);
     FIELD(instruction, PyFrameObject, f_lasti);
+    FIELD(locals, PyFrameObject, f_localsplus);
     FIELD(name, PyCodeObject, co_name);
 #else
     FIELD(first_thread, PyInterpreterState, threads.head);
     FIELD(native_thread_id, PyThreadState, native_thread_id);
     FIELD(previous_frame, _PyInterpreterFrame, previous);
+    FIELD(locals, _PyInterpreterFrame, localsplus);
     FIELD(name, PyCodeObject, co_qualname);
     FIELD(bytecode, PyCodeObject, co_code_adaptive);
 #endif

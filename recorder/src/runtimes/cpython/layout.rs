@@ -22,6 +22,7 @@ pub(super) struct Layout {
     pub frame_code: u64,
     pub instruction: u64,
     pub entry_mark: u64,
+    pub locals: u64,
     /// In `PyCodeObject`.
     pub name: u64,
     pub file: u64,
@@ -55,6 +56,7 @@ const V3_9: Layout = Layout {
     frame_code: 32,
     instruction: 104,
     entry_mark: 0,
+    locals: 360,
     name: 112,
     file: 104,
     first_line: 40,
@@ -65,7 +67,7 @@ const V3_9: Layout = Layout {
     string_kind_bit: 2,
 };
 
-const V3_10: Layout = Layout { minor: 10, instruction: 96, ..V3_9 };
+const V3_10: Layout = Layout { minor: 10, instruction: 96, locals: 352, ..V3_9 };
 
 pub(super) const V3_11: Layout = Layout {
     minor: 11,
@@ -78,6 +80,7 @@ pub(super) const V3_11: Layout = Layout {
     frame_code: 32,
     instruction: 56,
     entry_mark: 68,
+    locals: 72,
     name: 128,
     file: 112,
     first_line: 72,
@@ -135,6 +138,7 @@ impl Layout {
             frame_code: word(frame + 2)?,
             instruction: word(frame + 3)?,
             entry_mark: word(frame + 5)?,
+            locals: word(frame + 4)?,
             name: word(code + 3)?,
             file: word(code + 1)?,
             first_line: word(code + 5)?,
@@ -158,6 +162,19 @@ impl Layout {
     /// In a string, in a `bytes`, and in a code object from 3.11 on.
     pub fn length(&self) -> u64 {
         self.object_type + 8
+    }
+
+    /// In a bound method.
+    pub fn method_function(&self) -> u64 {
+        self.object_type + 8
+    }
+
+    pub fn function_code(&self) -> u64 {
+        self.object_type + if self.minor == 9 { 8 } else { 40 }
+    }
+
+    pub fn function_name(&self) -> u64 {
+        self.object_type + if self.minor == 9 { 96 } else { 32 }
     }
 
     pub fn type_name(&self) -> u64 {

@@ -20,6 +20,7 @@ mod frames;
 mod layout;
 mod lines;
 mod qualified_names;
+mod running_test;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -36,6 +37,7 @@ use code::CodeObjects;
 use layout::Layout;
 use threads::Threads;
 
+#[derive(Clone)]
 pub(crate) struct CPython {
     pub build: Arc<Build>,
     /// An address in the process, less the one that the file states.
@@ -46,6 +48,8 @@ struct Reader {
     layout: Layout,
     threads: Threads,
     code: CodeObjects,
+    /// `None` for memory that no process has.
+    python: Option<CPython>,
 }
 
 impl Interpreter for CPython {
@@ -58,13 +62,17 @@ impl Interpreter for CPython {
     }
 
     fn new_reader(&self) -> Box<dyn StackReader> {
-        Box::new(Reader::new(self.build.layout, self.build.runtime.wrapping_add(self.bias)))
+        Box::new(Reader::new(
+            self.build.layout,
+            self.build.runtime.wrapping_add(self.bias),
+            Some(self.clone()),
+        ))
     }
 }
 
 impl Reader {
-    fn new(layout: Layout, runtime: u64) -> Self {
-        Self { layout, threads: Threads::new(layout, runtime), code: CodeObjects::new(layout) }
+    fn new(layout: Layout, runtime: u64, python: Option<CPython>) -> Self {
+        Self { layout, threads: Threads::new(layout, runtime), code: CodeObjects::new(layout), python }
     }
 }
 
@@ -72,7 +80,19 @@ impl StackReader for Reader {
     fn read(&mut self, memory: &mut dyn Memory, task: Task, sp: u64) -> Option<ScriptStack> {
         let Some(thread) = self.threads.find(memory, task, sp)? else { return Some(ScriptStack::default()) };
         self.code.distrust();
-        let stack = frames::walk(memory, &self.layout, thread.state, &mut self.code)?;
+        let environment = |memory: &mut dyn Memory| {
+            self.python.as_ref().and_then(|python| python.build.environment(memory, python.bias))
+        };
+        let stack = frames::walk(
+            memory,
+            &self.layout,
+            thread.state,
+            &mut self.code,
+            |memory, frame, caller, callee| {
+                running_test::of_pytest(memory, caller, environment)
+                    .or_else(|| running_test::of_unittest(memory, &self.layout, frame, caller, callee))
+            },
+        )?;
         Some(ScriptStack { is_own: thread.is_certain, ..stack })
     }
 }
@@ -84,7 +104,7 @@ pub(super) fn read_any(bytes: &[u8]) -> usize {
     let stated = Layout::from_debug_offsets(15, bytes);
     let layouts = (9..=12).filter_map(Layout::fixed).chain([latest]).chain(stated);
     let task = Task { pid: Pid(1), tid: Tid(1) };
-    let read = |layout| Reader::new(layout, 0).read(&mut Wrapping(bytes), task, 0);
+    let read = |layout| Reader::new(layout, 0, None).read(&mut Wrapping(bytes), task, 0);
     qualified_names::scopes(&String::from_utf8_lossy(bytes));
     layouts.filter_map(read).map(|stack| stack.frames.len()).sum()
 }

@@ -58,6 +58,10 @@ fn offset(layout: &Layout, name: &str) -> Option<u64> {
         "entry_owner" => frames::OWNED_BY_INTERPRETER.into(),
         "index_in_frame" => layout.copies?.index_in_frame,
         "array_in_code" => layout.copies?.array_in_code,
+        "locals" => layout.locals,
+        "method_function" => layout.method_function(),
+        "function_code" => layout.function_code(),
+        "function_name" => layout.function_name(),
         "name" => layout.name,
         "file" => layout.file,
         "first_line" => layout.first_line,
@@ -197,7 +201,7 @@ fn one_frame() -> Vec<u8> {
 
 #[test]
 fn new_code_at_an_old_address_has_its_own_name_and_a_loop_gives_no_stack() {
-    let (mut reader, mut bytes) = (Reader::new(layout::V3_11, 0), one_frame());
+    let (mut reader, mut bytes) = (Reader::new(layout::V3_11, 0, None), one_frame());
     let mut leaf = |bytes: &[u8]| {
         let stack = reader.read(&mut Wrapping(bytes), Task { pid: Pid(1), tid: Tid(1) }, 0)?;
         Some(stack.frames[0].function.name.clone())

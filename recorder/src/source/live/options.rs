@@ -21,6 +21,8 @@ pub struct Options {
     /// Whether the session is for `Session::follow`, and not for `Session::run`.
     pub attaches: bool,
     pub wait_children: bool,
+    /// Keep each long wait, with its kind and stack. `off_cpu` implies it.
+    pub waits: bool,
     pub off_cpu: bool,
     pub memory: bool,
     /// Ask runtimes to describe their code, and clean up after them.
@@ -37,12 +39,19 @@ impl Default for Options {
             stack_size: DEFAULT_STACK_SIZE,
             attaches: false,
             wait_children: false,
+            waits: false,
             off_cpu: false,
             memory: false,
             jit: false,
             schedule: Schedule::default(),
             event_options: EventOptions::default(),
         }
+    }
+}
+
+impl Options {
+    pub(super) fn follows_waits(&self) -> bool {
+        self.waits || self.off_cpu
     }
 }
 

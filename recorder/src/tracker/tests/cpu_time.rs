@@ -42,7 +42,8 @@ fn while_polling_readings_replace_what_ticks_estimated() {
     let mut script = Script::new();
     script.map(10, 1..2, Some("a")).after(1000).tick(10, 10, 1).then(Body::Polling { on: true });
     script.after(20_000).tick(10, 10, 1).then(Body::SwitchIn { tid: Tid(10), cpu: 0 });
-    script.after(20_000).then(Body::Ran { tid: Tid(10), cpu_ns: 9000 }).after(5000).tick(10, 10, 1);
+    let usage = crate::record::Usage { cpu_ns: 9000, ..Default::default() };
+    script.after(20_000).then(Body::Ran { tid: Tid(10), since: 1, usage }).after(5000).tick(10, 10, 1);
     script.then(Body::Polling { on: false }).after(1000).tick(10, 10, 1);
     let events = script.finish();
     assert_eq!((leaves(&events).len(), cpu_time(&events, 10)), (4, 12_000));
@@ -119,7 +120,10 @@ fn a_short_task_that_lost_samples_stands_for_no_other() {
 
 #[test]
 fn a_wait_that_began_before_the_sampling_counts_from_its_start() {
-    let mut script = Script::with(TrackerOptions { off_cpu: true, ..TrackerOptions::default() });
+    let mut script = Script::with(TrackerOptions {
+        reporting: Reporting { waits: true, off_cpu: true },
+        ..TrackerOptions::default()
+    });
     script.map(10, 1..2, Some("a")).fork(10, 11, 10).then(Body::Sampling { on: false });
     script.after(500).then(Body::Sampling { on: true }).after(1000).tick(10, 10, 1);
     let wait = |event: &Event| match event {

@@ -17,7 +17,7 @@ use crate::select::Selection;
 use gaps::Gaps;
 
 /// One paragraph for each gap that is worth it.
-pub fn for_gaps(selection: &Selection, recording: &Recording) -> Vec<String> {
+pub fn for_gaps<'a>(selection: &Selection<'a>, recording: &'a Recording) -> Vec<String> {
     let gaps = Gaps::of(selection, recording);
     let mut advice = Vec::new();
     advice.extend(names::for_unnamed_code(&gaps));

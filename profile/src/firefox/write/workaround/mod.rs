@@ -31,7 +31,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::tables::timestamp;
-use crate::model::{Profile, Sample};
+use crate::model::{Profile, ThreadTrack};
 use placeholders::{Placeholders, ThreadRows};
 
 /// Adds samples to the crate's profile, and remembers what is needed to correct its output.
@@ -47,8 +47,16 @@ impl<'a> SampleWriter<'a> {
     }
 
     /// Must be called once for each thread, in the order of the file. [`in_file_order`] gives that order.
-    pub fn add_thread(&mut self, file: &mut fx::Profile, thread: fx::ThreadHandle, samples: &'a [Sample]) {
-        self.threads.push(self.placeholders.add_samples(file, thread, samples));
+    /// Returns the stack of each of the thread's waits.
+    pub fn add_thread(
+        &mut self,
+        file: &mut fx::Profile,
+        thread: fx::ThreadHandle,
+        track: &'a ThreadTrack,
+    ) -> Vec<Option<fx::StackHandle>> {
+        let (rows, wait_stacks) = self.placeholders.add_stacks(file, thread, track);
+        self.threads.push(rows);
+        wait_stacks
     }
 
     /// Serialises as `file` does, with the real columns and with more entries in `meta`.

@@ -6,7 +6,7 @@ use fxprof_processed_profile as fx;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::firefox::write::tables::{add_categories, library_info, timestamp};
-use crate::model::{FrameIndex, Function, FunctionIndex, Profile, Sample, StackIndex};
+use crate::model::{FrameIndex, Function, FunctionIndex, Profile, Sample, StackIndex, ThreadTrack};
 
 /// Separates a function's name from its file in one string, since the crate tells functions apart by name alone.
 const SEPARATOR: char = '\0';
@@ -90,12 +90,13 @@ impl<'a> Placeholders<'a> {
         Self { profile, frames: frames.collect() }
     }
 
-    pub fn add_samples(
+    /// Adds the samples, and gives the stack of each wait.
+    pub fn add_stacks(
         &self,
         file: &mut fx::Profile,
         thread: fx::ThreadHandle,
-        samples: &'a [Sample],
-    ) -> ThreadRows<'a> {
+        ThreadTrack { samples, waits, .. }: &'a ThreadTrack,
+    ) -> (ThreadRows<'a>, Vec<Option<fx::StackHandle>>) {
         let mut added = Added {
             thread,
             rows: ThreadRows { samples, ..ThreadRows::default() },
@@ -110,7 +111,8 @@ impl<'a> Placeholders<'a> {
             let cpu_ns = if self.profile.is_off_cpu(sample.stack) { 0 } else { sample.weight_ns };
             file.add_sample(thread, timestamp(sample.time_ns), stack, fx::CpuDelta::from_nanos(cpu_ns), 1);
         }
-        added.rows
+        let wait_stacks = waits.iter().map(|wait| self.stack(file, &mut added, wait.stack?)).collect();
+        (added.rows, wait_stacks)
     }
 
     fn stack(&self, file: &mut fx::Profile, added: &mut Added, leaf: StackIndex) -> Option<fx::StackHandle> {

@@ -34,7 +34,10 @@ pub fn sample(mut work: impl FnMut(), rounds: usize, replays: usize) -> Result<S
         perf_events.set_sampling(true);
         work();
         perf_events.set_sampling(false);
-        rings.samples.iter_mut().for_each(|ring| copier.copy_ring(ring, &mut chunks, &mut Vec::new()));
+        rings
+            .samples
+            .iter_mut()
+            .for_each(|ring| copier.copy_ring(ring, &mut chunks, &mut Vec::new(), |_| ()));
     }
     let mut tracker = Tracker::new(TrackerOptions {
         interval_ns: plan.tick_period_ns(),

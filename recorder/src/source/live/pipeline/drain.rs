@@ -12,6 +12,7 @@ use perf_event_open_sys::bindings::{
     PERF_RECORD_LOST, PERF_RECORD_MMAP, PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH,
 };
 
+use super::looks::Sleepers;
 use super::outbox::Outbox;
 use super::sample_copy::{copy_sample, identity_size};
 use super::side_band::{self, Request};
@@ -50,6 +51,8 @@ pub(super) struct Drain {
     pub chunks: Sender<Vec<Chunk>>,
     pub side_band: side_band::Handle,
     pub outbox: Outbox,
+    /// `None` if waits are not followed.
+    pub sleepers: Option<Sleepers>,
 }
 
 impl Drain {
@@ -60,10 +63,18 @@ impl Drain {
             let due = time::now() + ((time::now() - start) / 4).clamp(FIRST_PERIOD_NS, PERIOD_NS);
             let (mut chunks, mut mappings) = (Vec::new(), Vec::new());
             let (until, is_last) = loop {
-                let is_last = self.wait(due);
+                let is_last =
+                    self.wait(self.sleepers.as_ref().map_or(due, |sleepers| due.min(sleepers.next_check())));
                 let until = time::now();
                 for ring in &mut self.rings {
-                    copier.copy_ring(ring, &mut chunks, &mut mappings);
+                    copier.copy_ring(ring, &mut chunks, &mut mappings, |entry| match &mut self.sleepers {
+                        Some(sleepers) if entry.kind() == PERF_RECORD_SWITCH => sleepers.note_switch(entry),
+                        Some(sleepers) => sleepers.note_record(until),
+                        None => {}
+                    });
+                }
+                if let Some(sleepers) = &mut self.sleepers {
+                    sleepers.check(until);
                 }
                 if is_last || until >= due || chunks.len() > self.rings.len() {
                     break (until, is_last);
@@ -124,11 +135,19 @@ impl Copier {
         Self { pool: Arc::default(), with_ids: plan.with_ids, sample_size: plan.sample_size(), most_lent }
     }
 
-    pub fn copy_ring(&self, ring: &mut Ring, chunks: &mut Vec<Chunk>, mappings: &mut Vec<u8>) {
+    /// Shows each record to `observe` too.
+    pub fn copy_ring(
+        &self,
+        ring: &mut Ring,
+        chunks: &mut Vec<Chunk>,
+        mappings: &mut Vec<u8>,
+        mut observe: impl FnMut(Entry<'_>),
+    ) {
         let (cpu, Self { pool, with_ids, .. }) = (ring.cpu, self);
         let mut open =
             chunks.iter().rposition(|chunk| chunk.cpu == cpu).filter(|&last| chunks[last].shortage.is_none());
         let free = ring.drain(|entry| {
+            observe(entry);
             if entry.kind() == PERF_RECORD_MMAP {
                 return entry.copy(0..entry.size(), mappings);
             }

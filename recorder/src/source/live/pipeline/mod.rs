@@ -1,7 +1,7 @@
 //! The perf events of a live recording, and the threads that turn their records into events.
 //!
 //! ```text
-//! rings of samples ─▶ drain, peek ─────────────────────────────────┐
+//! rings of samples ─▶ drain, peek, looks ──────────────────────────┐
 //! side-band rings ──▶ side band ─┬───────────────────────┐         ▼
 //!                                ├─▶ files ─▶ JIT files ─┼─▶ outbox ─▶ track ─▶ events
 //!                                └─▶ bursts, polling, memory ┘
@@ -16,6 +16,7 @@ mod bursts;
 mod drain;
 mod files;
 mod jit_files;
+mod looks;
 mod memory;
 mod outbox;
 mod peek;
@@ -36,13 +37,14 @@ use super::options::{Options, open_rings};
 use super::priority::raise_priority;
 use crate::error::Error;
 use crate::event::{Event, Setup};
-use crate::ids::Pid;
+use crate::ids::{Pid, Task};
 use crate::kernel::{Plan, Ring, Rings, TreeEvents, machine, procfs, time};
 use crate::record::Body;
-use crate::tracker::{Tracker, TrackerOptions};
+use crate::tracker::{Reporting, Tracker, TrackerOptions};
 use drain::Drain;
 use files::Files;
 use jit_files::JitFiles;
+use looks::{Looker, Sleepers};
 use outbox::Outbox;
 use peek::Peeker;
 use side_band::{Backoff, Processes, Reader, SideBand};
@@ -58,6 +60,7 @@ pub(super) struct Pipeline {
     stop_drain: Arc<EventFd>,
     drain: Option<JoinHandle<()>>,
     peeker: Arc<Peeker>,
+    looks: Sender<Option<Task>>,
     /// The side band's thread first, and then those that end when it has.
     workers: Vec<JoinHandle<()>>,
     /// The tracker goes on until this sender of watermarks is dropped.
@@ -70,11 +73,14 @@ impl Pipeline {
     pub fn start(options: &Options, events: Sender<Vec<Event>>) -> Result<Self, Error> {
         let (rings, plan) = open_rings(options)?;
         let (perf_events, outbox) = (Arc::new(TreeEvents::new(plan, rings.owners())), Outbox::default());
-        let _ = events.send(vec![Event::Start(Box::new(setup(options, &plan)))]);
+        let (start, follows_waits) = (Event::Start(Box::new(setup(options, &plan))), options.follows_waits());
+        let _ =
+            events.send([start].into_iter().chain(follows_waits.then_some(Event::FollowsWaits)).collect());
         tell_limits(options, &plan, &outbox);
         let (request_sender, requests) = unbounded();
         let (observers, nudge) = (rings.samples.iter().map(Ring::observer).collect(), new_waker()?);
         let (peeker, prover) = Peeker::new(observers, perf_events.clone(), nudge.clone(), outbox.clone());
+        let (looks, look_requests) = unbounded();
         let mut pipeline = Self {
             perf_events: perf_events.clone(),
             outbox: outbox.clone(),
@@ -82,6 +88,7 @@ impl Pipeline {
             stop_drain: new_waker()?,
             drain: None,
             peeker: peeker.clone(),
+            looks: looks.clone(),
             workers: Vec::new(),
             tracker: None,
             _stays_on_its_thread: PhantomData,
@@ -105,7 +112,15 @@ impl Pipeline {
             watermarks: watermark_sender.clone(),
         };
         pipeline.workers.insert(0, spawn("side band", move || side_band.run())?);
+        if follows_waits {
+            let (peeker, outbox, window) = (peeker.clone(), outbox.clone(), plan.window() as usize);
+            let look = move || {
+                Looker { requests: look_requests, inspector: peeker.inspector(), outbox, window }.run()
+            };
+            pipeline.workers.push(spawn("looks", look)?);
+        }
         let drain = Drain {
+            sleepers: follows_waits.then(|| Sleepers::new(looks.clone(), time::now())),
             rings: samples,
             perf_events,
             stop: pipeline.stop_drain.clone(),
@@ -118,8 +133,19 @@ impl Pipeline {
         let tracker_options = tracker_options(options, &plan);
         let track = move || {
             let (tracker, feedback) = (Tracker::new(tracker_options), feedback_sender);
-            TrackingThread { plan, tracker, chunks, outbox, watermarks, events, feedback, peeker, prover }
-                .run();
+            TrackingThread {
+                plan,
+                tracker,
+                chunks,
+                outbox,
+                watermarks,
+                events,
+                feedback,
+                looks,
+                peeker,
+                prover,
+            }
+            .run();
         };
         pipeline.tracker = Some((watermark_sender, spawn("track", track)?));
 
@@ -189,6 +215,7 @@ impl Pipeline {
         self.stop_drain.write(1).map_err(Error::system("stop the recording"))?;
         let mut is_sound = self.drain.take().is_none_or(|drain| drain.join().is_ok());
         is_sound &= self.peeker.stop();
+        let _ = self.looks.send(None);
         self.side_band.ask(side_band::Request::Stop);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
@@ -243,7 +270,7 @@ fn tracker_options(options: &Options, plan: &Plan) -> TrackerOptions {
         burst_period_ns: plan.burst_period_ns().unwrap_or(0),
         kernel_sampled: plan.kernel,
         has_switches: true,
-        off_cpu: options.off_cpu,
+        reporting: Reporting { waits: options.follows_waits(), off_cpu: options.off_cpu },
         own_pid: Some(Pid(std::process::id())),
     }
 }

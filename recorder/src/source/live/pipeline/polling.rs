@@ -14,7 +14,7 @@ use super::outbox::{Outbox, Reservation};
 use crate::ids::{Pid, Task, Tid};
 use crate::kernel::time::{self, MILLISECOND, SECOND};
 use crate::kernel::{EventKind, TreeEvents, procfs};
-use crate::record::Body;
+use crate::record::{Body, Usage};
 
 /// From this many switches a second, their records take some percent of a CPU. Polling ends at half of it.
 const BUSY_RATE: u64 = 40_000;
@@ -128,7 +128,7 @@ impl Poller {
             for thread in &mut threads {
                 if let Some(usage) = thread.read() {
                     switches += usage.switches;
-                    reading.push(time, Body::Ran { tid: thread.tid, cpu_ns: usage.cpu_ns });
+                    reading.push(time, Body::Ran { tid: thread.tid, since: last_reading, usage });
                 }
             }
             if must_end
@@ -146,12 +146,6 @@ impl Poller {
 
 fn per_second(count: u64, period_ns: u64) -> u64 {
     count.saturating_mul(SECOND) / period_ns.max(1)
-}
-
-#[derive(Default, Clone, Copy)]
-struct Usage {
-    cpu_ns: u64,
-    switches: u64,
 }
 
 struct PolledThread {
@@ -172,10 +166,12 @@ impl PolledThread {
         let mut bytes = [0; 80];
         let length = self.schedstat.read_at(&mut bytes, 0).ok()?;
         let mut numbers = str::from_utf8(&bytes[..length]).ok()?.split_ascii_whitespace().map(str::parse);
-        let total = Usage { cpu_ns: numbers.next()?.ok()?, switches: numbers.nth(1)?.ok()? };
+        let mut next = || numbers.next()?.ok();
+        let total = Usage { cpu_ns: next()?, queued_ns: next()?, switches: next()? };
         let before = std::mem::replace(&mut self.total, total);
         Some(Usage {
             cpu_ns: total.cpu_ns.checked_sub(before.cpu_ns)?,
+            queued_ns: total.queued_ns.saturating_sub(before.queued_ns),
             switches: total.switches.checked_sub(before.switches)?,
         })
     }

@@ -9,6 +9,7 @@ use super::outbox::Outbox;
 use super::peek::{Peeker, Prover};
 use super::side_band::{Feedback, LATENESS_NS};
 use crate::event::Event;
+use crate::ids::Task;
 use crate::kernel::Plan;
 use crate::kernel::records::{Parsed, entries};
 use crate::kernel::time;
@@ -32,6 +33,7 @@ pub(super) struct TrackingThread {
     pub watermarks: Receiver<u64>,
     pub events: Sender<Vec<Event>>,
     pub feedback: Sender<Feedback>,
+    pub looks: Sender<Option<Task>>,
     pub peeker: Arc<Peeker>,
     pub prover: Prover,
 }
@@ -44,6 +46,9 @@ impl TrackingThread {
             reached = self.apply_up_to(watermark, &mut orderer).max(reached);
             for pid in self.tracker.take_unknown_processes() {
                 let _ = self.feedback.send(Feedback::UnknownProcess(pid));
+            }
+            for task in self.tracker.take_unseen_threads() {
+                let _ = self.looks.send(Some(task));
             }
             for news in self.tracker.take_depth_news() {
                 self.peeker.update(|watchlist| watchlist.learn(news));

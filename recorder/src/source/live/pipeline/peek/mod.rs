@@ -17,6 +17,7 @@
 
 mod cache;
 mod deep_stack;
+mod inspector;
 mod proof;
 mod reader;
 mod shared;
@@ -35,6 +36,7 @@ use super::outbox::Outbox;
 use crate::kernel::{Observer, SAMPLE_SIGNAL, TreeEvents};
 use crate::record::{Body, Record};
 use crate::source::order::Orderer;
+pub(super) use inspector::Inspector;
 pub(super) use proof::Prover;
 use reader::Reader;
 use shared::Shared;
@@ -73,6 +75,10 @@ impl Peeker {
         });
         let readers = Mutex::new(Readers { unstarted: rings, running: Vec::new() });
         (Arc::new(Self { shared, readers }), Prover::new(peeks))
+    }
+
+    pub fn inspector(&self) -> Inspector {
+        Inspector::new(self.shared.clone())
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Watchlist)) {

@@ -13,8 +13,15 @@ pub struct Process<'a> {
     pub parent: Option<usize>,
     /// Whether it is a copy of its parent, such as a subshell or a worker, and so no run of its command.
     pub is_fork: bool,
-    /// Whether the same process ran another program until this one's start.
-    follows_exec: bool,
+    /// The program that the same process ran until this one's start.
+    pub before_exec: Option<usize>,
+}
+
+impl Process<'_> {
+    /// What it stands under in a tree: the program that ran it by an exec, or else its parent.
+    pub fn starter(&self) -> Option<usize> {
+        self.before_exec.or(self.parent)
+    }
 }
 
 /// Empty for a profile without process markers.
@@ -37,7 +44,7 @@ impl<'a> ProcessTree<'a> {
                         marker: process,
                         parent: None,
                         is_fork: false,
-                        follows_exec: false,
+                        before_exec: None,
                     });
                 }
             }
@@ -49,16 +56,16 @@ impl<'a> ProcessTree<'a> {
             let Process { track, start_ns, marker, .. } = processes[index];
             let parent: Option<usize> = latest_with_pid.get(&marker.parent_pid).copied();
             let earlier = latest_with_pid.insert(marker.pid, index);
-            let follows_exec = earlier.is_some_and(|earlier| processes[earlier].end_ns == start_ns);
+            let before_exec = earlier.filter(|&earlier| processes[earlier].end_ns == start_ns);
             // Where the marker does not say, a fork is known by having its parent's program and command line.
             let resembles = |parent: &Process| {
                 parent.marker.command == marker.command
                     && profile.processes[parent.track].name == profile.processes[track].name
             };
             let is_fork = marker.is_fork.unwrap_or_else(|| {
-                !follows_exec && parent.is_some_and(|parent| resembles(&processes[parent]))
+                before_exec.is_none() && parent.is_some_and(|parent| resembles(&processes[parent]))
             });
-            processes[index] = Process { parent, is_fork, follows_exec, ..processes[index] };
+            processes[index] = Process { parent, is_fork, before_exec, ..processes[index] };
             by_track[track].push(index);
         }
         Self { processes, by_track }
@@ -66,8 +73,24 @@ impl<'a> ProcessTree<'a> {
 
     /// A process that ran several programs, one after another, counts once.
     pub fn process_count(&self) -> u64 {
-        let first_programs = self.processes.iter().filter(|process| !process.follows_exec);
+        let first_programs = self.processes.iter().filter(|process| process.before_exec.is_none());
         first_programs.map(|process| u64::from(process.marker.count)).sum()
+    }
+
+    /// Each process's figure with those of its descendants.
+    pub fn totals(&self, own: &[u64]) -> Vec<u64> {
+        let mut totals = own.to_vec();
+        for (index, process) in self.processes.iter().enumerate().rev() {
+            if let Some(starter) = process.starter() {
+                totals[starter] += totals[index];
+            }
+        }
+        totals
+    }
+
+    /// In order of start.
+    pub fn on_track(&self, track: usize) -> &[usize] {
+        &self.by_track[track]
     }
 
     /// The process that a track stood for at a time: the latest to have begun, or else its first.

@@ -113,6 +113,10 @@ fn step<'a>(
             Position::Perhaps(test(Runner::Go, go_owner(name), None))
         }
         _ if category != Category::Python => above,
+        Position::In(_) => above,
+        _ if name.starts_with(labels::TEST) => {
+            Position::In(test(Runner::Python, &name[labels::TEST.len()..], file))
+        }
         Position::Under(Runner::Python) | Position::Perhaps(_) if is_python_test(name) => {
             Position::In(test(Runner::Python, name, file))
         }
@@ -127,13 +131,36 @@ fn step<'a>(
     }
 }
 
+/// Whether a profile can have any stack in a test.
+pub fn has_runner(profile: &Profile) -> bool {
+    let is_sign = |function: &Function| {
+        let name = &*function.name;
+        runner_of(name).is_some() || name.starts_with(labels::TEST) || is_go_test(go_owner(name), function)
+    };
+    profile.functions.iter().any(is_sign)
+}
+
+/// Whether a runner calls fixtures from this function.
+pub fn runs_fixtures(function: &Function) -> bool {
+    let name = function.name.rsplit('.').next().unwrap_or_default();
+    [
+        "pytest_runtest_setup",
+        "pytest_runtest_teardown",
+        "call_fixture_func",
+        "_callSetUp",
+        "_callTearDown",
+        "doCleanups",
+    ]
+    .contains(&name)
+}
+
 fn runner_of(name: &str) -> Option<Runner> {
     match name {
         "testing.tRunner" | "testing.fRunner" | "testing.runExample" | "testing.(*B).runN" => {
             Some(Runner::Go)
         }
         "pytest_pyfunc_call" => Some(Runner::Python),
-        _ if name.ends_with("._callTestMethod") => Some(Runner::Python),
+        _ if name.ends_with("_callTestMethod") => Some(Runner::Python),
         _ if name.starts_with("test::__rust_begin_short_backtrace") => Some(Runner::Rust),
         _ => None,
     }
@@ -148,7 +175,7 @@ pub fn rust_test(name: &str) -> Option<&str> {
     let name = rust_owner(shim.map_or(name, |(test, _)| test));
     let is_runtime =
         ["<", "core::", "std::", "alloc::", "test::"].iter().any(|start| name.starts_with(start));
-    (name.starts_with(labels::RUST_TEST) || name.contains("::") && !is_runtime).then_some(name)
+    (name.starts_with(labels::TEST) || name.contains("::") && !is_runtime).then_some(name)
 }
 
 /// Methods count too, as the tests of a testify suite are.
