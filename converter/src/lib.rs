@@ -302,9 +302,7 @@ impl Converter {
                 let (start_ns, end_ns) = (self.relative(span.start.min(span.end)), self.advance(span.end));
                 let (waited_ns, count) = (waited_ns.min(end_ns - start_ns), count.max(1));
                 let wait = Wait { start_ns, end_ns, kind, stack: None, waited_ns, count };
-                if let Some(thread) = self.threads.get_mut(tid)
-                    && thread.add_wait(wait, stack.as_ref(), &mut self.stacks)
-                {
+                if self.threads.add_wait(tid, wait, stack.as_ref(), &mut self.stacks) {
                     self.budget.count_wait_or_thread();
                 }
             }

@@ -11,7 +11,7 @@ use crate::accounting::ThreadAccount;
 use crate::samples::{PendingSample, PoolId, Role, WeightKind};
 use crate::stacks::{Label, LastStack, StackTree};
 use crate::tracks::PendingThreadTrack;
-use crate::waits::{Joiner, PendingWait};
+use crate::waits::{Allowance, Joiner, PendingWait};
 
 /// The kernel cuts a thread's name to this length.
 const KERNEL_NAME_BYTES: usize = 15;
@@ -26,7 +26,7 @@ pub struct LiveThread {
     pub is_renamed: bool,
     /// The thread that started it, if that was seen.
     pub parent: Option<Tid>,
-    pub joiner: Joiner,
+    joiner: Joiner,
     last_stack: LastStack,
 }
 
@@ -65,17 +65,6 @@ impl LiveThread {
         self.track.samples.push(PendingSample::label(time_ns, cpu_ns, label, WeightKind::Unsampled));
     }
 
-    /// Tells whether the wait was kept apart from the earlier ones.
-    pub fn add_wait(
-        &mut self,
-        wait: PendingWait,
-        change: Option<&StackChange>,
-        stacks: &mut StackTree,
-    ) -> bool {
-        let stack = change.map(|change| stacks.apply(&mut self.last_stack, change));
-        self.joiner.add(&mut self.track.waits, PendingWait { stack, ..wait })
-    }
-
     /// For `--off-cpu`.
     pub fn add_blocked_sample(
         &mut self,
@@ -95,7 +84,10 @@ impl LiveThread {
 }
 
 #[derive(Default)]
-pub struct LiveThreads(FxHashMap<Tid, LiveThread>);
+pub struct LiveThreads {
+    by_tid: FxHashMap<Tid, LiveThread>,
+    wait_allowance: Allowance,
+}
 
 impl LiveThreads {
     pub fn start(&mut self, time_ns: u64, pid: Pid, tid: Tid, name: Arc<str>) {
@@ -109,22 +101,35 @@ impl LiveThreads {
             joiner: Joiner::default(),
             last_stack: LastStack::default(),
         };
-        self.0.insert(tid, thread);
+        self.by_tid.insert(tid, thread);
     }
 
     pub fn get_mut(&mut self, tid: Tid) -> Option<&mut LiveThread> {
-        self.0.get_mut(&tid)
+        self.by_tid.get_mut(&tid)
+    }
+
+    /// Tells whether the wait was kept apart from the thread's earlier ones.
+    pub fn add_wait(
+        &mut self,
+        tid: Tid,
+        wait: PendingWait,
+        change: Option<&StackChange>,
+        stacks: &mut StackTree,
+    ) -> bool {
+        let Some(thread) = self.by_tid.get_mut(&tid) else { return false };
+        let stack = change.map(|change| stacks.apply(&mut thread.last_stack, change));
+        thread.joiner.add(&mut thread.track.waits, PendingWait { stack, ..wait }, &mut self.wait_allowance)
     }
 
     /// Notes that a thread has just started a task.
     pub fn note_birth(&mut self, parent: Tid, time_ns: u64) {
-        if let Some(parent) = self.0.get_mut(&parent) {
+        if let Some(parent) = self.by_tid.get_mut(&parent) {
             parent.joiner.last_birth_ns = time_ns;
         }
     }
 
     pub fn end(&mut self, time_ns: u64, tid: Tid) -> Option<LiveThread> {
-        let mut thread = self.0.remove(&tid)?;
+        let mut thread = self.by_tid.remove(&tid)?;
         thread.track.end_ns = time_ns.max(thread.track.start_ns);
         Some(thread)
     }
@@ -132,14 +137,14 @@ impl LiveThreads {
     /// In ascending order. This looks at every thread.
     pub fn tids_of(&self, pid: Pid) -> Vec<Tid> {
         let mut tids: Vec<_> =
-            self.0.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect();
+            self.by_tid.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect();
         tids.sort_unstable();
         tids
     }
 
     pub fn tracks_by_process(&mut self) -> FxHashMap<Pid, Vec<&mut PendingThreadTrack>> {
         let mut by_process: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        for thread in self.0.values_mut() {
+        for thread in self.by_tid.values_mut() {
             by_process.entry(thread.pid).or_default().push(&mut thread.track);
         }
         by_process

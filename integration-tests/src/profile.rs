@@ -110,29 +110,40 @@ fn stacks(thread: &Value, categories: &Value) -> Vec<Stack> {
     for (stack, weight) in list(&thread["samples"]["stack"]).iter().zip(list(&thread["samples"]["weight"])) {
         *times.entry(stack.as_u64().unwrap()).or_default() += weight.as_f64().unwrap();
     }
+    times.into_iter().map(|(leaf, ms)| stack(thread, categories, leaf, ms)).collect()
+}
+
+/// The waits that have stacks, each with its kind for a category.
+pub fn waits_of(profile: &Profile) -> Vec<Stack> {
+    let wait = |marker: &Marker| {
+        let (leaf, ms) = (marker.data["cause"]["stack"].as_u64()?, marker.data["wall"].as_f64()?);
+        let stack = stack(&profile.threads()[marker.track], &profile.json["meta"]["categories"], leaf, ms);
+        Some(Stack { category: text(&marker.data["kind"]), ..stack })
+    };
+    profile.markers_of("Wait").into_iter().filter_map(wait).collect()
+}
+
+fn stack(thread: &Value, categories: &Value, leaf: u64, ms: f64) -> Stack {
     let (table, frames) = (&thread["stackTable"], &thread["frameTable"]);
     let name = |frame| {
         text(at(&thread["stringArray"], at(&thread["funcTable"]["name"], at(&frames["func"], frame))))
     };
-    let stack = |(leaf, ms): (u64, f64)| {
-        let path = std::iter::successors(Some(leaf), |&stack| table["prefix"][stack as usize].as_u64());
-        let path: Vec<_> = path.map(|stack| &table["frame"][stack as usize]).collect();
-        Stack {
-            program: text(&thread["processName"]),
-            thread: text(&thread["name"]),
-            frames: path.iter().rev().map(|frame| name(frame)).collect(),
-            category: text(&at(categories, at(&frames["category"], path[0]))["name"]),
-            ms,
-        }
-    };
-    times.into_iter().map(stack).collect()
+    let path = std::iter::successors(Some(leaf), |&stack| table["prefix"][stack as usize].as_u64());
+    let path: Vec<_> = path.map(|stack| &table["frame"][stack as usize]).collect();
+    Stack {
+        program: text(&thread["processName"]),
+        thread: text(&thread["name"]),
+        frames: path.iter().rev().map(|frame| name(frame)).collect(),
+        category: text(&at(categories, at(&frames["category"], path[0]))["name"]),
+        ms,
+    }
 }
 
 fn markers(track: usize, thread: &Value) -> Vec<Marker> {
     let (table, strings) = (&thread["markers"], &thread["stringArray"]);
     let marker = |(row, data): (usize, &Value)| {
         let mut data = data.clone();
-        for key in ["command", "function"] {
+        for key in ["command", "function", "kind", "name"] {
             data.get_mut(key).into_iter().for_each(|index| *index = at(strings, index).clone());
         }
         Marker {

@@ -19,25 +19,49 @@ const BRIEF_ARGUMENTS: usize = 2;
 /// A name for a command line by itself. Lines that do the same to the same file come out alike.
 pub fn brief(command: &str) -> String {
     let words = arguments(command);
-    let is_whole = command.len() <= LONG_COMMAND && !words.iter().any(|word| is_scratch(word));
-    let rest = || words.iter().skip(1).map(String::as_str);
-    let mut kept: Vec<&str> = rest().filter(|word| is_source(word)).take(BRIEF_ARGUMENTS).collect();
-    if is_whole {
-        let (program, rest) = command.split_once(' ').unwrap_or((command, ""));
-        let program = if program.starts_with('/') { base_name(program) } else { program };
-        return [program, rest].join(" ").trim_end().to_owned();
+    let (program, tail) = command.split_once(' ').unwrap_or((command, ""));
+    let program = if program.starts_with('/') { base_name(program) } else { program };
+    if program.len() + tail.len() < LONG_COMMAND && !words.iter().any(|word| is_scratch(word)) {
+        return [program, tail].join(" ").trim_end().to_owned();
     }
+    let rest = || words.iter().skip(1).map(String::as_str);
+    if let [_, option, script, ..] = &words[..]
+        && option == "-c"
+        && script.contains(char::is_whitespace)
+    {
+        let start: String =
+            script.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONG_ARGUMENT).collect();
+        return format!("{program} -c '{start}…'");
+    }
+    let mut kept: Vec<&str> = sources(&words).take(BRIEF_ARGUMENTS).collect();
     let is_plain = |word: &&str| !word.starts_with('-') && !is_scratch(word) && !word.contains('=');
     if kept.is_empty() {
         let output = rest().skip_while(|&word| word != "-o").nth(1).filter(is_plain);
-        let follows_no_option =
-            |pair: &&[String]| !pair[0].starts_with('-') || ["-c", "-m"].contains(&&*pair[0]);
+        let follows_no_option = |pair: &&[String]| !pair[0].starts_with('-') || pair[0] == "-m";
         let operands = words.windows(2).filter(follows_no_option).map(|pair| &*pair[1]).filter(is_plain);
         kept = output.map_or_else(|| operands.take(BRIEF_ARGUMENTS).collect(), |output| vec![output]);
     }
     // A script or a subcommand comes first.
     kept.extend(rest().next().filter(|word| is_plain(word) && !word.ends_with(".o")));
     abridge(&words, &kept.into_iter().collect())
+}
+
+/// What the brief names of several command lines start with.
+pub fn brief_of_all<'c>(commands: impl Iterator<Item = &'c str>) -> String {
+    let mut names = FxHashSet::from_iter(commands).into_iter().map(brief);
+    let first = names.next().unwrap_or_default();
+    let words: Vec<_> = first.split(' ').collect();
+    let shared = names.map(|name| {
+        name.split(' ')
+            .zip(&words)
+            .take_while(|(a, b)| a == *b)
+            .count()
+            .min(words.len() - usize::from(name != first))
+    });
+    match shared.min().filter(|&shared| shared < words.len()) {
+        Some(shared) => format!("{} …", words[..shared.max(1)].join(" ").trim_end_matches(" …")),
+        None => first,
+    }
 }
 
 /// Short names for the distinct command lines of one program. No two come out alike.
@@ -50,7 +74,7 @@ pub fn shorten(commands: &[&str]) -> Vec<String> {
     let mut kept: Vec<FxHashSet<&str>> = vec![FxHashSet::default(); commands.len()];
     let mut groups = vec![Vec::from_iter(0..commands.len())];
     for (index, words) in split.iter().enumerate() {
-        kept[index].extend(words.iter().skip(1).map(String::as_str).filter(|word| is_source(word)));
+        kept[index].extend(sources(words));
     }
     // Lines that still look alike each get one more argument that few of the others have, the most telling first.
     for round in 0..=MOST_EXTRA_ARGUMENTS {
@@ -60,8 +84,11 @@ pub fn shorten(commands: &[&str]) -> Vec<String> {
         }
         for (name, group) in alike {
             if let [only] = group[..] {
-                names[only] =
-                    if kept[only].is_empty() && commands.len() == 1 { brief(commands[only]) } else { name };
+                names[only] = if kept[only].is_empty() || commands[only].len() <= LONG_COMMAND {
+                    brief(commands[only])
+                } else {
+                    name
+                };
                 continue;
             }
             let words = |index: usize| split[index].iter().skip(1).map(String::as_str);
@@ -104,6 +131,13 @@ pub fn shorten(commands: &[&str]) -> Vec<String> {
         .collect()
 }
 
+fn sources(words: &[String]) -> impl Iterator<Item = &str> {
+    let is_input = |pair: &&[String]| {
+        is_source(&pair[1]) && !["-o", "-dumpbase", "-main-file-name"].contains(&&*pair[0])
+    };
+    words.windows(2).filter(is_input).map(|pair| &*pair[1])
+}
+
 /// Whether an argument is a file that a compiler reads.
 fn is_source(word: &str) -> bool {
     let extension =
@@ -135,14 +169,17 @@ fn abridge(words: &[String], kept: &FxHashSet<&str>) -> String {
     for word in arguments {
         if kept.contains(&**word) && !shown.contains(&**word) {
             shown.extend([&**word, base_name(word)]);
-            // A long path keeps its last three parts.
-            let tail = word.rmatch_indices('/').nth(2).filter(|_| word.len() > LONG_ARGUMENT);
-            let is_path = !word.starts_with('-') && !word.contains(' ');
-            parts.push(match tail {
-                Some((start, _)) if is_path && start > 0 => format!("…{}", &word[start..]),
+            // A long path keeps its last three parts, or two if a tool made up the third.
+            let starts = word.rmatch_indices('/').map(|(start, _)| start).take(3);
+            let start = starts.take_while(|&start| !is_scratch(&word[start..])).last();
+            let is_long_path = word.len() > LONG_ARGUMENT && !word.starts_with('-') && !word.contains(' ');
+            let part = match start {
+                Some(start @ 1..) if is_long_path => format!("…{}", &word[start..]),
                 _ if word.contains(char::is_whitespace) => shell_words::quote(word).into_owned(),
                 _ => word.clone(),
-            });
+            };
+            parts.pop_if(|last| last == "…" && part.starts_with('…'));
+            parts.push(part);
         } else if parts.last().is_some_and(|last| last != "…") {
             parts.push("…".to_owned());
         }
@@ -199,6 +236,7 @@ mod tests {
         assert_eq!(brief(&format!("/usr/bin/ld {FLAGS} -o app a.o b.o")), "ld … app …");
         assert_eq!(brief("as --64 -o /tmp/ccAAAAAA.o /tmp/ccBBBBBB.s"), "as …");
         assert_eq!(brief("/usr/bin/sleep 1"), "sleep 1");
+        assert_eq!(brief_of_all(["sh ./libtool a.c", "sh ./libtool b.c"].into_iter()), "sh ./libtool …");
     }
 
     #[test]

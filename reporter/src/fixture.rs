@@ -82,6 +82,17 @@ impl Fixture {
         self
     }
 
+    /// Adds a wait, or a sum of 100 that take this share of the span. The profile then says that it holds all waits.
+    pub fn wait(&mut self, track: &str, kind: WaitKind, span: (f64, f64), share: f64) -> &mut Self {
+        self.profile.meta.recording = Some(Recording { waits: true, ..Recording::default() });
+        let (start_ns, end_ns, count) = (ns(span.0), ns(span.1), if share < 1.0 { 100 } else { 1 });
+        let waited_ns = ((end_ns - start_ns) as f64 * share) as u64;
+        let waits = &mut self.thread(track).waits;
+        waits.push(Wait { start_ns, end_ns, kind, stack: None, waited_ns, count });
+        waits.sort_by_key(|wait| wait.start_ns);
+        self
+    }
+
     /// Marks a process that was busy for all its life. The marker does not say whether it was a fork.
     pub fn process(&mut self, track: &str, command: &str, pids: (u32, u32), span: (f64, f64)) -> &mut Self {
         let run = ProcessMarker {

@@ -40,7 +40,7 @@ pub fn hide_interpreter(profile: &mut Profile) {
     drop_frames(profile, &is_hidden);
 }
 
-fn is_named_python(library: &str) -> bool {
+pub fn is_named_python(library: &str) -> bool {
     let rest = library.strip_prefix("lib").unwrap_or(library).strip_prefix("python");
     rest.is_some_and(|version| version.is_empty() || version.starts_with('3'))
 }

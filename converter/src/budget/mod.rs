@@ -136,14 +136,10 @@ impl BudgetKeeper {
             self.processes = Count::new(count, self.budget.markers);
         }
         if self.waits.is_over() {
-            let mut count = self.waits.estimate;
+            let mut count = waits::thin(&mut tracks, self.wait_window_ns);
             while count > self.budget.markers * 3 / 4 && self.wait_window_ns <= latest_ns {
                 self.wait_window_ns = 2 * self.wait_window_ns.max(interval_ns);
-                let window_ns = self.wait_window_ns;
-                let thin = |thread: &mut PendingThreadTrack| {
-                    waits::merge_waits(thread, window_ns) + waits::thin_thread_markers(thread, window_ns)
-                };
-                count = tracks.threads().map(thin).sum();
+                count = waits::thin(&mut tracks, self.wait_window_ns);
             }
             self.waits = Count::new(count, self.budget.markers);
         }

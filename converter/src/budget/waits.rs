@@ -2,11 +2,20 @@
 
 use forkprof_profile::model::{MarkerKind, WaitKind};
 
+use super::all_tracks::AllTracks;
 use crate::tracks::PendingThreadTrack;
 use crate::waits::{PendingWait, join};
 
+/// Tells how many waits and markers of threads are left.
+pub fn thin(tracks: &mut AllTracks<'_>, window_ns: u64) -> usize {
+    tracks
+        .threads()
+        .map(|thread| merge_waits(thread, window_ns) + thin_thread_markers(thread, window_ns))
+        .sum()
+}
+
 /// Joins neighbours that together span no more than `window_ns`, and tells how many waits are left.
-pub fn merge_waits(thread: &mut PendingThreadTrack, window_ns: u64) -> usize {
+fn merge_waits(thread: &mut PendingThreadTrack, window_ns: u64) -> usize {
     let is_cpu = |wait: &PendingWait| wait.kind == WaitKind::Cpu;
     thread.waits.sort_by_key(|wait| (is_cpu(wait), wait.start_ns));
     thread.waits.dedup_by(|next, last| {
@@ -24,7 +33,7 @@ pub fn merge_waits(thread: &mut PendingThreadTrack, window_ns: u64) -> usize {
 }
 
 /// Drops the markers of threads that lived no longer than `window_ns`, and tells how many are left.
-pub fn thin_thread_markers(thread: &mut PendingThreadTrack, window_ns: u64) -> usize {
+fn thin_thread_markers(thread: &mut PendingThreadTrack, window_ns: u64) -> usize {
     let mut count = 0;
     thread.markers.retain(|marker| {
         let is_thread = matches!(marker.kind, MarkerKind::Thread(_));

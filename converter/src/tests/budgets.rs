@@ -174,3 +174,23 @@ fn call_paths_past_the_budget_keep_their_leaves() {
     assert_eq!(microseconds(&profile, "", "leaf"), 100_000);
     assert_note(&profile, "past 20 call paths");
 }
+
+#[test]
+fn waits_are_merged_with_their_time_and_a_long_one_stays_whole() {
+    use forkprof_profile::model::WaitKind;
+    let mut script = script(Budget { markers: 50, ..Budget::default() });
+    for index in 0..1000 {
+        let (kind, waited_ns) =
+            if index == 500 { (WaitKind::Child, 9000 * MS) } else { (WaitKind::Pipe, 10 * MS) };
+        let span = script.time..script.after(waited_ns).time;
+        script
+            .then(Event::Waited { span, tid: Tid(ROOT), kind, waited_ns, count: 1, stack: None })
+            .after(10 * MS);
+    }
+    let profile = script.finish();
+    let waits = &profile.processes[0].threads[0].waits;
+    let time = |kind| waits.iter().filter(|wait| wait.kind == kind).map(|wait| wait.waited_ns).sum::<u64>();
+    assert!(waits.len() <= 51, "{waits:?}");
+    assert_eq!([WaitKind::Pipe, WaitKind::Child].map(time), [9990 * MS, 9000 * MS]);
+    assert_note(&profile, "past 50 waits");
+}

@@ -10,7 +10,7 @@ use forkprof_recorder::{Pid, Tid};
 
 use super::{Converter, Options};
 use forkprof_profile::firefox;
-use forkprof_profile::model::{MarkerKind, ProcessMarker, Profile};
+use forkprof_profile::model::{MarkerKind, ProcessMarker, Profile, Wait};
 
 const MS: u64 = 1_000_000;
 const ROOT: u32 = 10;
@@ -115,6 +115,11 @@ fn contents(profile: &Profile) -> Vec<String> {
     for process in &profile.processes {
         lines.push(format!("{} {} {:?}", process.name, process.pid, process.memory));
         for thread in &process.threads {
+            let names =
+                |stack| Vec::from_iter(profile.frames_of(stack).map(|frame| &profile.function(frame).name));
+            let wait =
+                |wait: &Wait| format!("{:?} {:?}", Wait { stack: None, ..*wait }, wait.stack.map(names));
+            lines.extend(thread.waits.iter().map(wait));
             lines.push(format!("{} {} {:?}", thread.name, thread.tid, thread.markers));
             for sample in &thread.samples {
                 let frames = profile.frames_of(sample.stack).map(|frame| {

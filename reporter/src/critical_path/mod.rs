@@ -24,11 +24,13 @@ use std::ops::Range;
 use forkprof_profile::model::{StackIndex, Wait, WaitKind};
 
 use crate::timeline::{TaskIndex, Timeline, overlap, part_of};
-use wakers::{Scope, Wakers};
+use wakers::{Scope, Waker, Wakers};
 
 /// A sum of short waits is walked in pieces of this length, but in no more than so many.
 const PIECE_NS: u64 = 50_000_000;
 const MOST_PIECES: u64 = 1000;
+/// The recorder keeps a wait of this length by itself.
+const LONG_NS: u64 = 5_000_000;
 
 /// A part of the path. Several share a span where the order of their short turns is not known.
 #[derive(Debug, Clone, PartialEq)]
@@ -124,9 +126,7 @@ impl Walk<'_, '_, '_> {
         let tasks = &self.finder.timeline.tasks;
         let may_be_idle = !wait.kind.is_timed() && wait.kind != WaitKind::Disk;
         if let Some(waker) = self.finder.wakers.of_wait(self.task, wait, self.time_ns, self.scope) {
-            self.charge(waker.time_ns, waiting);
-            self.waiter = (!waker.has_ended).then_some((self.task, wait.start_ns));
-            self.task = waker.task;
+            self.follow(waker, wait);
         } else if let Some((waiter, since_ns)) = self.waiter.take_if(|(waiter, since_ns)| {
             may_be_idle && wait.start_ns < *since_ns && tasks[*waiter].life.start < self.time_ns
         }) {
@@ -138,6 +138,12 @@ impl Walk<'_, '_, '_> {
         }
     }
 
+    fn follow(&mut self, waker: Waker, wait: &Wait) {
+        self.charge(waker.time_ns, Activity::Waiting(wait.kind, wait.stack));
+        self.waiter = (!waker.has_ended).then_some((self.task, wait.start_ns));
+        self.task = waker.task;
+    }
+
     fn cross_sum(&mut self, sum: &Wait) {
         let (finder, tasks) = (self.finder, &self.finder.timeline.tasks);
         if let Some((child, share)) = finder.wakers.child_in_sum(self.task, sum, self.time_ns, self.scope) {
@@ -145,6 +151,13 @@ impl Walk<'_, '_, '_> {
             self.charge_turns(end_ns, (share * (self.time_ns - end_ns) as f64) as u64, Some(sum));
             (self.task, self.waiter) = (child, None);
             return;
+        }
+        // Of long waits that were joined, the last still shows who ended it.
+        let is_at_long_wait = self.time_ns == sum.end_ns && sum.waited_ns / u64::from(sum.count) >= LONG_NS;
+        if let Some(waker) =
+            is_at_long_wait.then(|| finder.wakers.of_wait(self.task, sum, self.time_ns, self.scope)).flatten()
+        {
+            return self.follow(waker, sum);
         }
         let length_ns = PIECE_NS.max((sum.end_ns - sum.start_ns) / MOST_PIECES);
         let piece = self.time_ns.saturating_sub(length_ns).max(sum.start_ns).max(self.floor_ns)..self.time_ns;

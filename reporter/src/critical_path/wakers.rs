@@ -19,7 +19,7 @@ const LATEST_NS: u64 = 20 * MS;
 /// A process's exit is recorded before its memory is freed and its pipes are closed.
 const EXIT_NS: u64 = 50 * MS;
 /// A loop that polls may sleep this much longer at its end than on average, as it backs off.
-const BACKOFF_NS: u64 = 25 * MS;
+const BACKOFF_NS: u64 = 50 * MS;
 /// A task counts as running in a sum of waits if it is busy for one part in this many, and as waiting likewise.
 const PARTS: u64 = 4;
 const BUCKETS: u64 = 4096;
@@ -89,7 +89,14 @@ impl<'t, 'a> Wakers<'t, 'a> {
                 self.last_exit(waiter, wait.start_ns.max(time_ns.saturating_sub(within_ns))..time_ns, scope)?;
             Some(Waker { task: child, time_ns: tasks[child].life.end, has_ended: true })
         };
+        let is_repeated = || {
+            let before = tasks[waiter].block_before(wait.start_ns);
+            wait.count == 1
+                && before.is_some_and(|before| (before.kind, before.stack) == (wait.kind, wait.stack))
+        };
         match wait.kind {
+            // A loop of sleeps that ends in the one in which a child does was polling for it.
+            Sleep | Timeout if is_repeated() => return exit(u64::MAX),
             Sleep | Timeout | Disk | Cpu => return None,
             Child if exit(u64::MAX).is_some() => return exit(u64::MAX),
             _ => {}
@@ -141,8 +148,10 @@ impl<'t, 'a> Wakers<'t, 'a> {
         if sum.kind.is_timed() {
             // A loop of sleeps that ends soon after a child does was polling for it.
             let mean_ns = length(sum) / u64::from(sum.count);
-            let last =
-                sum.end_ns.saturating_sub(mean_ns + mean_ns.min(BACKOFF_NS) + PROMPT_NS).max(sum.start_ns);
+            let last = sum
+                .end_ns
+                .saturating_sub(mean_ns + (3 * mean_ns).min(BACKOFF_NS) + PROMPT_NS)
+                .max(sum.start_ns);
             return self.last_exit(waiter, last..time_ns, scope).map(|child| (child, 1.0));
         }
         let children = self.ending_in(&tasks[waiter].children, &span);

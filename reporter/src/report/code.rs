@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
-use forkprof_profile::model::{Category, Frame, Function, Profile, StackIndex, WaitKind};
+use forkprof_profile::model::{Category, Frame, Function, Profile, StackIndex, WaitKind, labels};
 
 use super::Row;
+use crate::interpreter::is_named_python;
 use crate::library_code::library_functions;
 use crate::names::{Numbering, base_name};
 use crate::select::Selection;
@@ -78,8 +79,14 @@ pub struct Charger<'a> {
 
 impl<'a> Charger<'a> {
     pub fn new(selection: &Selection<'a>) -> Self {
-        let is_library = selection.filter.time.is_wall().then(|| library_functions(selection.profile));
-        Self { profile: selection.profile, is_library: is_library.unwrap_or_default() }
+        let (profile, mut is_library) = (selection.profile, Vec::new());
+        if selection.filter.time.is_wall() {
+            is_library = library_functions(profile);
+            for (is_library, function) in is_library.iter_mut().zip(&profile.functions) {
+                *is_library |= library(profile, function).is_some_and(is_named_python);
+            }
+        }
+        Self { profile, is_library }
     }
 
     /// All waits end in the same few frames. So blocked time goes to the last frame outside the kernel, and a wait
@@ -95,14 +102,16 @@ impl<'a> Charger<'a> {
         self.own_callers(stack).next().or_else(|| self.ancestry(stack).find(is_user)).unwrap_or(stack)
     }
 
-    /// Innermost first.
+    /// Innermost first, and none from above a runner's frame for a test.
     pub fn own_callers(&self, stack: StackIndex) -> impl Iterator<Item = StackIndex> {
-        self.ancestry(stack).filter(|&stack| {
-            let (frame, name) = (self.profile.leaf(stack), self.name(stack));
-            self.is_library.get(frame.function as usize) == Some(&false)
-                && !name.starts_with('[')
-                && name != "_start"
-        })
+        self.ancestry(stack).take_while(|&stack| !self.name(stack).starts_with(labels::TEST)).filter(
+            |&stack| {
+                let (frame, name) = (self.profile.leaf(stack), self.name(stack));
+                self.is_library.get(frame.function as usize) == Some(&false)
+                    && !name.starts_with('[')
+                    && name != "_start"
+            },
+        )
     }
 
     pub fn name(&self, stack: StackIndex) -> &'a str {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::{Limit, Row};
-use crate::command_lines::brief;
+use crate::command_lines::brief_of_all;
 use crate::select::Selection;
 use crate::text::ms;
 
@@ -67,23 +67,17 @@ pub fn tree(selection: &Selection, limit: Limit) -> (Vec<Row>, usize) {
         let first = &processes[members[0]];
         let command = Some(&*first.marker.command)
             .filter(|&line| members.iter().all(|&member| &*processes[member].marker.command == line));
-        let (program, name) = (&selection.profile.processes[first.track].name, brief(&first.marker.command));
-        let is_alike = command.is_some()
-            || members.iter().all(|&member| brief(&processes[member].marker.command) == name);
+        let name = brief_of_all(members.iter().map(|&member| &*processes[member].marker.command));
         let count = Some(members.iter().map(|&member| u64::from(processes[member].marker.count)).sum());
         Row {
-            program: Some(program.clone()),
+            program: Some(selection.profile.processes[first.track].name.clone()),
             command: command.map(String::from),
             runs: count.filter(|_| !first.is_fork),
             forks: count.filter(|_| first.is_fork),
             start_ms: Some(ms(first.start_ns)),
             wall_ms: Some(ms(sum(members, &wall_ns))),
             depth: Some(*depth),
-            ..Row::new(
-                if is_alike { name } else { format!("{program} …") },
-                sum(members, &own_ns),
-                sum(members, &total_ns),
-            )
+            ..Row::new(name, sum(members, &own_ns), sum(members, &total_ns))
         }
     };
     (kept.iter().map(row).collect(), groups.len() - kept.len())

@@ -113,8 +113,12 @@ fn by_elapsed_time(selection: &Selection, stacks: &WaitStacks) -> Tests {
         let [cpu_ms, programs_ms, waits_ms, fixtures_ms] =
             [cpu_ns, programs_ns, waits_ns, fixtures_ns].map(|ns| Some(ms(ns)));
         let ns = cpu_ns + programs_ns + waits_ns + fixtures_ns;
+        let name = suites.name(test);
+        let is_own_name = |(_, function): &(&str, &str)| name.ends_with(function);
+        let reason =
+            reason.rsplit_once(" in ").filter(is_own_name).map_or(&*reason, |(verb, _)| verb).to_owned();
         let split = Split { cpu_ms, programs_ms, waits_ms, fixtures_ms, reason: Some(reason) };
-        Row { split, ..Row::new(suites.name(test), ns, ns) }
+        Row { split, ..Row::new(name, ns, ns) }
     };
     let rows: Vec<_> = tests.into_iter().map(row).collect();
     spans.sort_by_key(|span| span.start);
@@ -153,6 +157,7 @@ fn wait_reason(charger: &Charger, samples: &[Sample]) -> String {
         WaitKind::Sleep => "sleeps".into(),
         WaitKind::Timeout => "waits out a timeout".into(),
         WaitKind::Unknown | WaitKind::Other | WaitKind::NotSampled => "waits".into(),
+        WaitKind::Lock => "waits for a thread or a lock".into(),
         _ => format!("waits for a {}", kind.name()),
     };
     function.map_or(verb.clone(), |function| format!("{verb} in {function}"))
@@ -170,7 +175,7 @@ fn program_reason(selection: &Selection, stretches: &[Stretch]) -> String {
 fn fixture_reason(charger: &Charger, samples: impl Iterator<Item = Sample>) -> String {
     let fixture = |sample: Sample| {
         let names = charger.own_callers(sample.stack).map(|stack| charger.name(stack));
-        Some((names.take_while(|&name| name != "<module>").last()?, sample.weight_ns))
+        Some((names.last()?, sample.weight_ns))
     };
     largest(samples.filter_map(fixture)).map_or("fixtures".into(), |name| format!("fixture {name}"))
 }

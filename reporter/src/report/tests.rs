@@ -248,3 +248,36 @@ fn python_tests_are_found_behind_decorators_and_fixtures_are_not_tests() {
         ["one/test_x.py::test_a 4 4", "test_y.py::TestB.test_b 2 2"]
     );
 }
+
+#[test]
+fn the_rows_add_up_to_the_elapsed_time_whatever_the_profile_holds() {
+    use forkprof_profile::model::{ThreadMarker, WaitKind};
+    for seed in 0..500 {
+        let (mut fixture, mut random) = (Fixture::new(), fastrand::Rng::with_seed(seed));
+        for _ in 0..40 {
+            let track = ["a", "b", "c", "a/x", "a/y", "b/x"][random.usize(..6)];
+            let start = f64::from(random.u8(..60));
+            let (span, ids) =
+                ((start, start + f64::from(random.u8(..40))), (random.u32(1..6), random.u32(1..6)));
+            let thread = ThreadMarker { tid: ids.0, pid: ids.1, parent_tid: Some(random.u32(1..6)) };
+            match random.u8(..if seed % 4 == 0 { 3 } else { 6 }) {
+                0 => fixture.process(track, "run", ids, span),
+                1 => fixture.mark(track, span.0, span.1, MarkerKind::Thread(thread)),
+                2 => fixture.spend(track, "main;work", 8.0 * random.f64()),
+                _ => fixture.wait(
+                    track,
+                    WaitKind::ALL[random.usize(..12)],
+                    span,
+                    (2.0 * random.f64()).min(1.0),
+                ),
+            };
+        }
+        let filter = Filter { time: crate::Time::wall(&mut fixture.profile), ..Filter::default() };
+        let selection = Selection::new(&fixture.profile, filter).unwrap();
+        let elapsed_ns: u64 = selection.timeline().runs().iter().map(|run| run.end - run.start).sum();
+        assert_eq!(selection.total_ns(), elapsed_ns, "seed {seed}");
+        for view in [View::Function, View::Process, View::Command, View::Test] {
+            assert!(Report::new(&selection, view, Limit::All).is_ok());
+        }
+    }
+}

@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use anstyle::Style;
 use forkprof_profile::model::WaitKind;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::command_lines::brief;
 use crate::critical_path::{Activity, Stretch};
 use crate::report::Charger;
 use crate::select::Selection;
+use crate::suites::Ownership;
 use crate::text::{Column, Table, Terminal, duration, ms, percent};
-use crate::timeline::Load;
+use crate::timeline::{Load, part_of};
 
 /// A finding is told if it takes this long and one part in so many of the elapsed time, or else the longer time.
 const NOTABLE_NS: u64 = 100_000_000;
@@ -29,14 +30,31 @@ const MANY_RUNS: u64 = 10;
 const MOST_STEPS: usize = 4;
 
 /// The commands with the most time on the path. Those whose brief names are alike share a row.
-pub fn commands(wall: &Selection, count: usize, terminal: Terminal) -> Option<String> {
+/// `beside_tests` leaves out the tests and their runners, and gives a table only if the rest has that share.
+pub fn commands(
+    wall: &Selection,
+    count: usize,
+    beside_tests: Option<f64>,
+    terminal: Terminal,
+) -> Option<String> {
+    let (tasks, mut own_ns) = (&wall.timeline().tasks, vec![0; wall.tree.processes.len()]);
+    let runners: FxHashSet<_> = wall.suites().spans().map(|(task, ..)| tasks[task].main).collect();
+    for Stretch { task, span, ns, .. } in &wall.path {
+        let is_test = || {
+            runners.contains(&tasks[*task].main) || wall.suites().at(*task, span.start) != Ownership::Outside
+        };
+        if let Some(process) = tasks[*task].process.filter(|_| beside_tests.is_none() || !is_test()) {
+            own_ns[process] += ns;
+        }
+    }
+    if beside_tests.is_some_and(|share| (own_ns.iter().sum::<u64>() as f64) < share * wall.total_ns() as f64)
+    {
+        return None;
+    }
     let mut by_line: FxHashMap<&str, (u64, u64)> = FxHashMap::default();
-    for (index, process) in wall.processes().filter(|&(index, _)| wall.process_ns(index) > 0) {
+    for (process, more_ns) in wall.tree.processes.iter().zip(own_ns).filter(|&(_, ns)| ns > 0) {
         let (ns, runs) = by_line.entry(&process.marker.command).or_default();
-        (*ns, *runs) = (
-            *ns + wall.process_ns(index),
-            *runs + u64::from(process.marker.count) * u64::from(!process.is_fork),
-        );
+        (*ns, *runs) = (*ns + more_ns, *runs + u64::from(process.marker.count) * u64::from(!process.is_fork));
     }
     let mut by_name: FxHashMap<String, (u64, u64)> = FxHashMap::default();
     for (line, (more_ns, more_runs)) in by_line {
@@ -116,7 +134,7 @@ pub fn one_core(wall: &Selection, cpu_count: u32) -> Option<String> {
     let (load, runs) = (Load::of(&wall.timeline().tasks), wall.timeline().runs());
     let run = runs.first().filter(|_| cpu_count > 1)?;
     let count = ((run.end - run.start) / WINDOW_NS).clamp(1, WINDOWS);
-    let edge = |index| run.start + crate::timeline::part_of(run.end - run.start, index, count);
+    let edge = |index| run.start + part_of(run.end - run.start, index, count);
     let cores = |span: &Range<u64>| load.busy_ns(span) / (span.end - span.start).max(1) as f64;
     let windows: Vec<_> = (0..count).map(|index| edge(index)..edge(index + 1)).collect();
     let alike = windows.chunk_by(|a, b| (cores(a) <= ONE_CORE) == (cores(b) <= ONE_CORE));

@@ -19,6 +19,7 @@ const HOT_SHARE: f64 = 0.1;
 /// A shorter run that is mostly idle is only starting and ending.
 const NOTABLE_WALL_NS: u64 = 100_000_000;
 const TOP_ROWS: usize = 5;
+const FEW_ROWS: usize = 3;
 const TOP_FUNCTIONS: usize = 8;
 const LISTED_LOSSES: usize = 3;
 /// Every command has a little time that its clock misses, which is not worth a line.
@@ -81,11 +82,12 @@ fn tables<'a>(
     let top = |view, count| report(cpu, view, Limit::Top(count))?.into_table(terminal);
     let has_tests = wall.filter(|wall| wall.suites().all().len() > 1);
     let tests = has_tests.and_then(|wall| report(wall, View::Test, Limit::Top(TOP_ROWS)));
-    let outside = tests.as_ref().map_or(1.0, Report::outside_share);
-    let tests = tests.filter(|_| 1.0 - outside >= NOTABLE_SHARE).and_then(|tests| tests.into_table(terminal));
-    let commands = wall
-        .filter(|_| is_tree && outside >= NOTABLE_SHARE)
-        .and_then(|wall| delays::commands(wall, TOP_ROWS, terminal));
+    let tests = tests
+        .filter(|tests| 1.0 - tests.outside_share() >= NOTABLE_SHARE)
+        .and_then(|tests| tests.into_table(terminal));
+    let beside_tests = tests.as_ref().map(|_| NOTABLE_SHARE);
+    let commands =
+        wall.filter(|_| is_tree).and_then(|wall| delays::commands(wall, TOP_ROWS, beside_tests, terminal));
     let mostly_waits = wall
         .is_some_and(|wall| cpu.coverage.cpu_ns < wall.total_ns() / 2 && wall.total_ns() > NOTABLE_WALL_NS);
     let options = match (&tests, &commands) {
@@ -96,13 +98,13 @@ fn tables<'a>(
     };
     let processes = &cpu.profile.processes;
     let has_programs = processes.iter().any(|process| process.name != processes[0].name);
-    let programs = || has_programs.then(|| top(View::Program, TOP_ROWS)).flatten();
+    let programs = |count| has_programs.then(|| top(View::Program, count)).flatten();
     let mut tables: Vec<_> = tests.into_iter().chain(commands).collect();
     if tables.is_empty() {
-        tables.extend(programs().into_iter().chain(top(View::Function, TOP_FUNCTIONS)));
+        tables.extend(programs(TOP_ROWS).into_iter().chain(top(View::Function, TOP_FUNCTIONS)));
     } else if let (1, Some(mut functions)) = (tables.len(), report(cpu, View::Function, Limit::All)) {
-        functions.keep_user_code(TOP_ROWS, if has_programs && is_tree { HOT_SHARE } else { 0.0 });
-        tables.extend(functions.into_table(terminal).or_else(programs));
+        functions.keep_user_code(TOP_ROWS, if beside_tests.is_none() { HOT_SHARE } else { 0.0 });
+        tables.extend(functions.into_table(terminal).or_else(|| programs(FEW_ROWS)));
     }
     (tables, options)
 }

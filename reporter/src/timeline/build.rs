@@ -68,6 +68,10 @@ fn draft<'a>(
             drafts.push(Draft { task, tid: life.tid, parent_tid: life.parent_tid, is_main: false });
         }
     }
+    if thread == 0 && tree.processes.is_empty() && own.samples.is_empty() {
+        let task = task(own.start_ns..own.end_ns.max(own.start_ns), None, false);
+        drafts.push(Draft { task, tid: 0, parent_tid: None, is_main: true });
+    }
     if drafts.len() > count {
         return;
     }
