@@ -112,6 +112,8 @@ fn step<'a>(
         {
             Position::Perhaps(test(Runner::Go, go_owner(name), None))
         }
+        // Frames that could not be read may have been the runner's.
+        Position::Outside if name == labels::UNKNOWN => Position::Unknown,
         _ if category != Category::Python => above,
         Position::In(_) => above,
         _ if name.starts_with(labels::TEST) => {

@@ -26,8 +26,10 @@ use naming::{Namer, Place};
 use spans::Turns;
 pub use spans::{Owner, Span};
 
-/// Sampling places the start and the end of a test only to within this many intervals.
-const BLUR: u64 = 3;
+/// Sampling places the start and the end of a test only to within this many intervals, and usually one.
+const BLUR: u64 = 10;
+/// A test may start a task and then go unseen for this long, in waits that are too short for a stack.
+const MOST_UNSEEN_NS: u64 = 50_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Ownership {
@@ -91,13 +93,23 @@ impl<'a> Suites<'a> {
                 || suites.cause(timeline, index).is_some();
             let whole = |test| {
                 let (owner, time) = (Owner { test, is_fixture: false }, task.life.clone());
-                Claim::Runner { spans: vec![Span { test_end_ns: time.end, time, owner }], is_go: false }
+                Claim::Runner {
+                    spans: vec![Span { earliest_ns: time.start, test_end_ns: time.end, time, owner }],
+                    is_go: false,
+                }
             };
             let claim = match task.process.and_then(|process| by_process.get(&process)) {
                 _ if is_within_test[index] || task.is_shadow => None,
                 Some(name) => (task.main == index).then(|| whole(namer.names.number(name.clone()))),
                 None if with_libtest.contains(&task.track) && task.main != index => {
-                    libtest_thread(timeline, &mut namer, task).map(whole)
+                    let test = libtest_thread(timeline, &mut namer, task);
+                    // A whole track may hold several tests whose names begin alike.
+                    let is_mixed =
+                        !task.is_single && test.is_some_and(|test| namer.names.keys[test].ends_with('…'));
+                    is_mixed
+                        .then(|| suites.runner_claim(timeline, &mut namer, task))
+                        .flatten()
+                        .or(test.map(whole))
                 }
                 None => suites.runner_claim(timeline, &mut namer, task),
             };
@@ -223,7 +235,9 @@ impl<'a> Suites<'a> {
             }
             Claim::Runner { spans, .. } => {
                 let later = &spans[spans.partition_point(|span| span.time.end < start_ns)..];
-                let near = later.iter().take_while(|span| span.time.start <= start_ns + blur_ns(timeline));
+                let near = later.iter().take_while(|span| {
+                    span.earliest_ns <= start_ns && span.time.start <= start_ns + MOST_UNSEEN_NS
+                });
                 near.max_by_key(|span| overlap(&span.time, &task.life))
             }
             _ => self.span_at(parent, start_ns)?,

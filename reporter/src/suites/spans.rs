@@ -12,6 +12,8 @@ pub struct Owner {
 pub struct Span {
     pub time: Range<u64>,
     pub owner: Owner,
+    /// When the thread was last seen to do something else. The test began between then and `time`, or early in that.
+    pub earliest_ns: u64,
     /// When the test was over, with its fixtures.
     pub test_end_ns: u64,
 }
@@ -33,8 +35,9 @@ pub fn from_sightings(
         let after = runs.get(index + 1).map_or(life.end, |(next, _)| time.end.midpoint(next.start));
         let start =
             before.max(time.start.saturating_sub(reach_ns)).max(spans.last().map_or(0, |last| last.time.end));
-        let end = after.min(time.end.saturating_add(reach_ns)).max(start);
-        spans.push(Span { time: start..end, owner, test_end_ns: end });
+        let end = after.min(time.end.saturating_add(reach_ns)).max(time.end).max(start);
+        let earliest_ns = index.checked_sub(1).map_or(life.start, |index| runs[index].0.end).min(start);
+        spans.push(Span { time: start..end, earliest_ns, owner, test_end_ns: end });
     }
     for test in spans.chunk_by_mut(|a, b| a.owner.test == b.owner.test) {
         let end_ns = test[test.len() - 1].time.end;
