@@ -25,10 +25,8 @@ pub fn brief(command: &str) -> String {
         return [program, tail].join(" ").trim_end().to_owned();
     }
     let rest = || words.iter().skip(1).map(String::as_str);
-    if let [_, option, script, ..] = &words[..]
-        && option == "-c"
-        && script.contains(char::is_whitespace)
-    {
+    let after = |option: &str| rest().skip_while(|&word| word != option).nth(1);
+    if let Some(script) = after("-c").filter(|script| script.contains(char::is_whitespace)) {
         let start: String =
             script.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONG_ARGUMENT).collect();
         return format!("{program} -c '{start}…'");
@@ -36,12 +34,13 @@ pub fn brief(command: &str) -> String {
     let mut kept: Vec<&str> = sources(&words).take(BRIEF_ARGUMENTS).collect();
     let is_plain = |word: &&str| !word.starts_with('-') && !is_scratch(word) && !word.contains('=');
     if kept.is_empty() {
-        let output = rest().skip_while(|&word| word != "-o").nth(1).filter(is_plain);
+        let output = after("-o").filter(is_plain);
         let follows_no_option = |pair: &&[String]| !pair[0].starts_with('-') || pair[0] == "-m";
         let operands = words.windows(2).filter(follows_no_option).map(|pair| &*pair[1]).filter(is_plain);
         kept = output.map_or_else(|| operands.take(BRIEF_ARGUMENTS).collect(), |output| vec![output]);
     }
-    // A script or a subcommand comes first.
+    // A module, a script or a subcommand comes first.
+    kept.extend(after("-m").filter(|module| kept.contains(module)).map(|_| "-m"));
     kept.extend(rest().next().filter(|word| is_plain(word) && !word.ends_with(".o")));
     abridge(&words, &kept.into_iter().collect())
 }

@@ -99,7 +99,16 @@ impl<'a> Charger<'a> {
         let is_user = |&stack: &StackIndex| {
             !matches!(profile.leaf(stack).category, Category::OffCpu | Category::Kernel)
         };
-        self.own_callers(stack).next().or_else(|| self.ancestry(stack).find(is_user)).unwrap_or(stack)
+        self.telling_caller(stack).or_else(|| self.ancestry(stack).find(is_user)).unwrap_or(stack)
+    }
+
+    /// The innermost of the user's own functions, or else of any script's.
+    pub fn telling_caller(&self, stack: StackIndex) -> Option<StackIndex> {
+        let is_script = |&stack: &StackIndex| {
+            let function = self.profile.function(self.profile.leaf(stack));
+            !self.is_library.is_empty() && function.is_script && !function.name.starts_with('[')
+        };
+        self.own_callers(stack).next().or_else(|| self.ancestry(stack).find(is_script))
     }
 
     /// Innermost first, and none from above a runner's frame for a test.

@@ -26,6 +26,8 @@ const WINDOW_NS: u64 = 50_000_000;
 const WINDOWS: u64 = 200;
 /// A shell and its child overlap a little, and still keep only one core busy.
 const ONE_CORE: f64 = 1.25;
+/// A stretch with one busy core is told from one part in this many on.
+const ONE_CORE_PARTS: u64 = 10;
 const MANY_RUNS: u64 = 10;
 const MOST_STEPS: usize = 4;
 
@@ -108,9 +110,8 @@ pub fn sleep(wall: &Selection) -> Option<String> {
     let asleep_ns = Some(places.values().sum()).filter(|&ns| is_notable(ns, wall.total_ns()))?;
     let (charger, mut named) = (Charger::new(wall), FxHashMap::<_, u64>::default());
     for ((process, stack), ns) in places {
-        let function = stack
-            .and_then(|stack| charger.own_callers(stack).next())
-            .map(|stack| charger.name(stack).to_owned());
+        let function =
+            stack.and_then(|stack| charger.telling_caller(stack)).map(|stack| charger.name(stack).to_owned());
         *named
             .entry(function.filter(|name| name != "main").unwrap_or_else(|| name_of(wall, process)))
             .or_default() += ns;
@@ -142,7 +143,8 @@ pub fn one_core(wall: &Selection, cpu_count: u32) -> Option<String> {
     let span = spans
         .filter(|span| (0.5..=ONE_CORE).contains(&cores(span)))
         .max_by_key(|span| span.end - span.start)?;
-    let length_ns = Some(span.end - span.start).filter(|&ns| is_notable(ns / 2, run.end - run.start))?;
+    let length_ns = Some(span.end - span.start)
+        .filter(|&ns| ns >= (2 * NOTABLE_NS).max((run.end - run.start) / ONE_CORE_PARTS))?;
     let within =
         wall.path.iter().filter(|stretch| stretch.span.end > span.start && stretch.span.start < span.end);
     let total_ns = totals(wall, within.map(|stretch| stretch.within(&span)));

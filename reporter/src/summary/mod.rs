@@ -103,7 +103,7 @@ fn tables<'a>(
     if tables.is_empty() {
         tables.extend(programs(TOP_ROWS).into_iter().chain(top(View::Function, TOP_FUNCTIONS)));
     } else if let (1, Some(mut functions)) = (tables.len(), report(cpu, View::Function, Limit::All)) {
-        functions.keep_user_code(TOP_ROWS, if beside_tests.is_none() { HOT_SHARE } else { 0.0 });
+        functions.keep_user_code(TOP_ROWS, if is_tree { HOT_SHARE } else { 0.0 });
         tables.extend(functions.into_table(terminal).or_else(|| programs(FEW_ROWS)));
     }
     (tables, options)
