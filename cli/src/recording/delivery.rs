@@ -8,6 +8,7 @@ use clap::{Args, ValueHint};
 use forkprof_converter::quote;
 use forkprof_profile::model::Profile;
 use forkprof_profile::{file, firefox};
+use forkprof_recorder::live;
 use forkprof_reporter::{hide_interpreter, mark_critical_path, plain, summary};
 use indicatif::HumanBytes;
 use nix::unistd::{getpgrp, tcgetpgrp};
@@ -48,6 +49,7 @@ impl DeliveryArgs {
 
     /// Marks the critical path first.
     pub fn save(&self, profile: &mut Profile) -> Result<(), Failure> {
+        live::release_memory();
         mark_critical_path(profile);
         log::info!("writing the profile to {}", self.output.display());
         firefox::write(&self.output, profile).map_err(|error| self.cannot_write(&error))
@@ -73,6 +75,7 @@ impl DeliveryArgs {
         if self.quiet {
             return;
         }
+        live::release_memory();
         hide_interpreter(profile);
         let name = shell_name(&self.output);
         let argument =

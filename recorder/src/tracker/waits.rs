@@ -17,7 +17,7 @@ use crate::event::FrameId;
 use crate::record::{Blockage, Deadline};
 
 const MILLISECOND: u64 = 1_000_000;
-/// A wait this long is sure to be looked at, and is kept by itself.
+/// A wait this long nearly always gets a look, and is then kept by itself.
 const LONG_NS: u64 = 5 * MILLISECOND;
 /// Short waits are summed over this long. A wait as long as that is kept by itself even with no look.
 const WINDOW_NS: u64 = 50 * MILLISECOND;

@@ -137,7 +137,7 @@ impl<'a> Selection<'a> {
 
     /// Puts the samples of the critical path in place of those of CPU time.
     fn select_path(&mut self, stacks: &WaitStacks) {
-        let whole = match self.tests.is_empty() {
+        let mut path = match self.tests.is_empty() {
             true => PathFinder::new(self.timeline()).of_runs(),
             false => {
                 let of_tests = wall::of_tests(self.timeline(), self.suites(), |test| self.keeps_test(test));
@@ -145,9 +145,10 @@ impl<'a> Selection<'a> {
             }
         };
         let boundaries: Vec<_> = self.regions.iter().map(|spans| regions::boundaries(spans)).collect();
-        let mut path = Vec::new();
-        for stretch in &whole {
-            self.keep_parts(stretch, &boundaries[self.timeline().tasks[stretch.task].track], &mut path);
+        if self.filter.is_narrow() || boundaries.iter().any(|times| !times.is_empty()) {
+            for stretch in &std::mem::take(&mut path) {
+                self.keep_parts(stretch, &boundaries[self.timeline().tasks[stretch.task].track], &mut path);
+            }
         }
         let mut samples = wall::samples(self.timeline(), stacks, path.iter());
         for thread in &mut self.threads {

@@ -7,36 +7,29 @@ use super::gaps;
 use super::task::{Task, TaskIndex, part_of};
 use crate::process_tree::ProcessTree;
 
-/// A task, and the ids by which its relatives are found.
-struct Draft<'a> {
-    task: Task<'a>,
-    tid: u32,
-    parent_tid: Option<u32>,
-    is_main: bool,
-}
-
 /// The tasks, and their indexes by process track and thread track.
 pub fn tasks<'a>(
     profile: &'a Profile,
     tree: &ProcessTree,
     has_waits: bool,
 ) -> (Vec<Task<'a>>, Vec<Vec<Vec<TaskIndex>>>) {
-    let mut drafts = Vec::new();
+    let mut tasks = Vec::with_capacity(tree.processes.len() + profile.threads().count());
     for (track, process) in profile.processes.iter().enumerate() {
         for (thread, own) in process.threads.iter().enumerate() {
-            let first = drafts.len();
-            draft(tree, (track, thread), own, has_waits, &mut drafts);
-            drafts[first..].sort_by_key(|draft| draft.task.life.start);
-            share_out(own, &mut drafts[first..]);
+            let first = tasks.len();
+            add_tasks(tree, (track, thread), own, has_waits, &mut tasks);
+            tasks[first..].sort_unstable_by_key(|task| (task.life.start, task.process));
+            share_out(own, &mut tasks[first..]);
         }
     }
-    drafts.sort_by_key(|draft| (draft.task.life.start, draft.task.process, !draft.is_main));
+    // A stable sort would need as much memory again.
+    tasks.sort_unstable_by_key(|task| (task.life.start, task.process, task.thread, task.track));
     let mut by_thread: Vec<Vec<Vec<_>>> =
         profile.processes.iter().map(|process| vec![Vec::new(); process.threads.len()]).collect();
-    for (index, Draft { task, .. }) in drafts.iter().enumerate() {
+    for (index, task) in tasks.iter().enumerate() {
         by_thread[task.track][task.thread].push(index);
     }
-    let mut tasks = link(tree, drafts);
+    link(tree, &mut tasks);
     for task in tasks.iter_mut().filter(|_| !has_waits) {
         // A short process may have no sample at all, but its marker has its CPU time.
         let marker =
@@ -48,31 +41,30 @@ pub fn tasks<'a>(
     (tasks, by_thread)
 }
 
-fn draft<'a>(
+fn add_tasks<'a>(
     tree: &ProcessTree,
     (track, thread): (usize, usize),
     own: &ThreadTrack,
     has_waits: bool,
-    drafts: &mut Vec<Draft<'a>>,
+    tasks: &mut Vec<Task<'a>>,
 ) {
     let task = |life, process, is_single| Task { track, thread, life, process, is_single, ..Task::default() };
-    let count = drafts.len();
+    let count = tasks.len();
     for &index in tree.on_track(track).iter().filter(|_| thread == 0) {
         let (process, marker) = (&tree.processes[index], tree.processes[index].marker);
         let task = task(process.start_ns..process.end_ns, Some(index), true);
-        drafts.push(Draft { task, tid: marker.pid, parent_tid: marker.parent_tid, is_main: true });
+        tasks.push(Task { tid: marker.pid, parent_tid: marker.parent_tid.unwrap_or(0), ..task });
     }
     for marker in own.markers.iter().filter(|_| thread > 0) {
         if let MarkerKind::Thread(life) = marker.kind {
             let task = task(marker.start_ns..marker.end_ns, tree.process_at(track, marker.start_ns), true);
-            drafts.push(Draft { task, tid: life.tid, parent_tid: life.parent_tid, is_main: false });
+            tasks.push(Task { tid: life.tid, parent_tid: life.parent_tid.unwrap_or(0), ..task });
         }
     }
     if thread == 0 && tree.processes.is_empty() && own.samples.is_empty() {
-        let task = task(own.start_ns..own.end_ns.max(own.start_ns), None, false);
-        drafts.push(Draft { task, tid: 0, parent_tid: None, is_main: true });
+        tasks.push(task(own.start_ns..own.end_ns.max(own.start_ns), None, false));
     }
-    if drafts.len() > count {
+    if tasks.len() > count {
         return;
     }
     let process_of = |time_ns| tree.process_at(track, time_ns);
@@ -84,15 +76,14 @@ fn draft<'a>(
         let life = own.start_ns.max(within.start).min(first_ns)..own.end_ns.min(within.end).max(last_ns);
         // With no tree, each track stands for one process. With one, this is the time that belongs to none.
         let is_shadow = has_waits || process.is_none() && !tree.processes.is_empty();
-        let task = Task { is_shadow, ..task(life, process, false) };
-        drafts.push(Draft { task, tid: 0, parent_tid: None, is_main: thread == 0 });
+        tasks.push(Task { is_shadow, ..task(life, process, false) });
     }
 }
 
 /// Gives each task on a track what lies between its start and the next one's.
-fn share_out<'a>(own: &'a ThreadTrack, drafts: &mut [Draft<'a>]) {
+fn share_out<'a>(own: &'a ThreadTrack, tasks: &mut [Task<'a>]) {
     let (mut samples, mut waits) = (&own.samples[..], &own.waits[..]);
-    for (index, Draft { task, .. }) in drafts.iter_mut().enumerate().rev() {
+    for (index, task) in tasks.iter_mut().enumerate().rev() {
         let since = if index == 0 { 0 } else { task.life.start };
         (samples, task.samples) = samples.split_at(samples.partition_point(|sample| sample.time_ns < since));
         let (earlier, later) = waits.split_at(waits.partition_point(|wait| wait.start_ns < since));
@@ -109,15 +100,16 @@ fn share_out<'a>(own: &'a ThreadTrack, drafts: &mut [Draft<'a>]) {
     }
 }
 
-fn link<'a>(tree: &ProcessTree, drafts: Vec<Draft<'a>>) -> Vec<Task<'a>> {
-    let mut tasks: Vec<Task> = Vec::with_capacity(drafts.len());
+fn link(tree: &ProcessTree, tasks: &mut [Task]) {
     let (mut mains, mut latest_with_tid) = (FxHashMap::default(), FxHashMap::default());
     // For each task, the one that forked it or its process.
-    let (mut forkers, mut has_execed) = (Vec::<Option<TaskIndex>>::new(), vec![false; drafts.len()]);
-    for (index, Draft { mut task, tid, parent_tid, is_main }) in drafts.into_iter().enumerate() {
+    let (mut forkers, mut has_execed) = (Vec::<Option<TaskIndex>>::new(), vec![false; tasks.len()]);
+    for index in 0..tasks.len() {
+        let mut task = std::mem::take(&mut tasks[index]);
+        let (tid, is_main) = (task.tid, task.thread == 0);
         let key = |process: Option<usize>| process.ok_or(task.track);
         let main_of = |process: Option<usize>| process.and_then(|_| mains.get(&key(process))).copied();
-        let by_tid = parent_tid.and_then(|tid| latest_with_tid.get(&tid)).copied();
+        let by_tid = latest_with_tid.get(&task.parent_tid).copied().filter(|_| task.parent_tid != 0);
         let process = task.process.map(|process| &tree.processes[process]);
         let (main, mut before_exec) = (mains.get(&key(task.process)).copied().filter(|_| !is_main), None);
         task.main = main.unwrap_or(index);
@@ -143,7 +135,7 @@ fn link<'a>(tree: &ProcessTree, drafts: Vec<Draft<'a>>) -> Vec<Task<'a>> {
             mains.insert(key(task.process), index);
         }
         latest_with_tid.insert(tid, index);
-        tasks.push(task);
+        tasks[index] = task;
     }
     let mut by_end: Vec<_> =
         (0..tasks.len()).filter(|&task| !has_execed[task] && !tasks[task].is_shadow).collect();
@@ -156,5 +148,4 @@ fn link<'a>(tree: &ProcessTree, drafts: Vec<Draft<'a>>) -> Vec<Task<'a>> {
             tasks[main].child_processes.push(child);
         }
     }
-    tasks
 }

@@ -12,6 +12,9 @@ pub struct Task<'a> {
     pub track: usize,
     pub thread: usize,
     pub life: Range<u64>,
+    /// As its marker has them. They are 0 where that does not say.
+    pub(super) tid: u32,
+    pub(super) parent_tid: u32,
     /// In the process tree, if the profile has one.
     pub process: Option<usize>,
     /// The main thread of its process.

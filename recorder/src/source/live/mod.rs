@@ -1,6 +1,7 @@
 //! A live recording: the events on a process tree, and the threads that serve them.
 
 mod diagnosis;
+mod heap;
 mod options;
 mod pipeline;
 mod priority;
@@ -8,6 +9,7 @@ mod schedule;
 mod session;
 
 pub use diagnosis::{Access, Diagnosis, diagnose};
+pub use heap::release_memory;
 pub use options::{DEFAULT_RATE, DEFAULT_STACK_SIZE, MAX_RATE, MAX_STACK_SIZE, Options, max_rate};
 #[cfg(feature = "bench")]
 pub use pipeline::bench;

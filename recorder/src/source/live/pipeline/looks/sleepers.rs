@@ -10,11 +10,13 @@ use crate::kernel::time::{MILLISECOND, SECOND};
 
 /// A thread is looked at once it has been blocked this long at a check. With the period, that stays under 5 ms.
 const LEAST_AGE_NS: u64 = MILLISECOND / 2;
+/// One whose last wait was brief must be blocked for longer, since a look at a short wait says little.
+const AGE_AFTER_BRIEF_NS: u64 = 5 * MILLISECOND / 2;
 const PERIOD_NS: u64 = 4 * MILLISECOND;
 /// Once nothing at all has run for a second, there are fewer checks.
 const RESTING_PERIOD_NS: u64 = 20 * MILLISECOND;
 /// One whose waits are all shorter is looked at when they add up to this.
-const UNSEEN_NS: u64 = 10 * MILLISECOND;
+const UNSEEN_NS: u64 = 20 * MILLISECOND;
 /// On average, looks are at least this far apart. So much time of that can be saved up.
 const GAP_NS: u64 = 2 * MILLISECOND;
 const MOST_SAVED_NS: u64 = SECOND;
@@ -33,8 +35,10 @@ pub(in crate::source::live::pipeline) struct Sleepers {
 struct Thread {
     pid: Pid,
     last_switch: u64,
+    is_blocked: bool,
     /// Whether it is blocked, and has not been looked at in this wait.
     awaits_look: bool,
+    was_brief: bool,
     /// The time of its waits since it was last looked at.
     unseen_ns: u64,
     looks: u32,
@@ -57,12 +61,23 @@ impl Sleepers {
     }
 
     fn switch(&mut self, time: u64, Task { pid, tid }: Task, blocks: bool) {
-        let new = Thread { pid, last_switch: 0, awaits_look: false, unseen_ns: 0, looks: 0 };
+        let new = Thread {
+            pid,
+            last_switch: 0,
+            is_blocked: false,
+            awaits_look: false,
+            was_brief: false,
+            unseen_ns: 0,
+            looks: 0,
+        };
         self.last_record = self.last_record.max(time);
         let thread = self.threads.entry(tid).or_insert(new);
         // The rings are read one after another, so a record may be older than one from another CPU.
         if time >= thread.last_switch {
             thread.unseen_ns += if thread.awaits_look { time - thread.last_switch } else { 0 };
+            if std::mem::replace(&mut thread.is_blocked, blocks) {
+                thread.was_brief = time - thread.last_switch < AGE_AFTER_BRIEF_NS;
+            }
             (thread.pid, thread.last_switch, thread.awaits_look) = (pid, time, blocks);
         }
     }
@@ -75,9 +90,12 @@ impl Sleepers {
     /// Asks for the looks that are due. Where not all can be had, those who have had the fewest come first.
     pub fn check(&mut self, now: u64) {
         self.last_check = now;
-        self.threads.retain(|_, thread| thread.awaits_look || now < thread.last_switch + SECOND);
+        // Exits are not seen here, so a thread is forgotten once it is quiet. Most never had a look to remember.
+        let patience_ns = |thread: &Thread| if thread.looks > 0 { SECOND } else { UNSEEN_NS };
+        self.threads.retain(|_, thread| thread.awaits_look || now < thread.last_switch + patience_ns(thread));
         let is_due = |thread: &Thread| {
-            thread.awaits_look && (now >= thread.last_switch + LEAST_AGE_NS || thread.unseen_ns >= UNSEEN_NS)
+            let age_ns = if thread.was_brief { AGE_AFTER_BRIEF_NS } else { LEAST_AGE_NS };
+            thread.awaits_look && (now >= thread.last_switch + age_ns || thread.unseen_ns >= UNSEEN_NS)
         };
         let mut due: Vec<_> = self.threads.iter_mut().filter(|(_, thread)| is_due(thread)).collect();
         due.sort_unstable_by_key(|(_, thread)| (thread.looks, thread.last_switch));
