@@ -81,7 +81,7 @@ pub struct RecordArgs {
     #[arg(long, value_name = "CHANNEL")]
     control: Option<Control>,
 
-    /// Also record the time that threads are blocked
+    /// Add all the time that threads are blocked to the samples; `report --wall` does not need this
     #[arg(long)]
     off_cpu: bool,
 

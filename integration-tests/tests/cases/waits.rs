@@ -1,6 +1,6 @@
 //! Waits get their kinds and stacks in a default recording, with no root.
 
-use forkprof_integration_tests::{Lab, assert_near, assert_self_ms, row, waits_of};
+use forkprof_integration_tests::{Lab, assert_near, assert_self_ms, has, row, waits_of};
 
 const KINDS: [&str; 6] = ["sleep", "child", "lock", "pipe", "socket", "timeout"];
 
@@ -76,4 +76,25 @@ fn a_thread_that_was_blocked_before_attaching_gets_its_stack() {
     let report = lab.json("report --json --wall");
     assert_self_ms(&report, "main", 500.0);
     assert!(row(&report, "main")["waits"]["sleep"].is_number(), "{report}");
+}
+
+#[test]
+fn a_java_method_that_only_sleeps_is_named_and_the_jvms_own_threads_get_nothing() {
+    if !has(&["javac", "java"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let main = "public static void main(String[] arguments) throws Exception { nap(); }";
+    lab.write(
+        "Nap.java",
+        format!("class Nap {{ static void nap() throws Exception {{ Thread.sleep(700); }} {main} }}"),
+    );
+    lab.ok("javac Nap.java");
+    lab.record("--jit -- java Nap");
+    assert_near(
+        "nap",
+        row(&lab.json("report --json --wall"), "Nap.nap()")["total_ms"].as_f64().unwrap(),
+        700.0,
+        0.1,
+    );
 }

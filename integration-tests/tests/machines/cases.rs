@@ -1,6 +1,6 @@
 //! What each guest runs, and what must come of it.
 
-use forkprof_integration_tests::{Profile, Stack, versions};
+use forkprof_integration_tests::{Profile, Stack, versions, waits_of};
 
 use crate::guest::{Guest, Outcome, Processor};
 
@@ -31,6 +31,7 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
     guest.cc("lineage", "lineage", "-ldl");
     guest.cc("tasks", "tasks", "");
     guest.cc("depths", "depths", "-fomit-frame-pointer");
+    guest.cc("waits", "waits", "-fomit-frame-pointer");
     let mut cases = Vec::new();
     let mut record = |name: &str, script: &str, check| {
         let line = format!("forkprof record -- sh -c '{script}'");
@@ -44,6 +45,7 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
     );
     record("short", "ROUNDS=125000 tasks exec 600 0; times", short_tasks_get_their_time);
     record("crowd", "tasks thread 16 20 together; tasks fork 16 20 together", a_crowd_keeps_its_stacks);
+    record("waits", "waits kinds", waits_have_their_kinds_and_callers);
     // Emulated CPUs that take turns cannot wake a reader in time.
     if guest.machine.cpus == 1 {
         record("deep", "depths turns 40", deep_stacks_keep_their_own_callers);
@@ -131,6 +133,14 @@ fn short_tasks_get_their_time(Outcome { profile, stdout, machine, is_root, .. }:
 
 fn a_crowd_keeps_its_stacks(outcome: &Outcome) {
     assert_time(outcome, &["run", "job"], 32.0 * 20.0);
+}
+
+fn waits_have_their_kinds_and_callers(Outcome { profile, .. }: &Outcome) {
+    let waits = waits_of(profile);
+    for kind in ["sleep", "child", "lock", "pipe", "socket", "timeout"] {
+        let is_own = |wait: &Stack| wait.category == kind && wait.has(&["main", &format!("in_{kind}")]);
+        assert!(waits.iter().any(|wait| is_own(wait) && wait.ms > 100.0), "{kind} in {waits:#?}");
+    }
 }
 
 fn deep_stacks_keep_their_own_callers(outcome: &Outcome) {

@@ -31,6 +31,11 @@ const PIECE_NS: u64 = 50_000_000;
 const MOST_PIECES: u64 = 1000;
 /// The recorder keeps a wait of this length by itself.
 const LONG_NS: u64 = 5_000_000;
+/// A task that is told to end wakes within this time of when its teller begins to wait for that.
+const TOLD_NS: u64 = 5_000_000;
+/// An old task that ends this soon after a wait for it began was killed, or was not what held the waiter up.
+const KILLED_NS: u64 = 2_000_000;
+const OLD_NS: u64 = 50_000_000;
 
 /// A part of the path. Several share a span where the order of their short turns is not known.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,6 +59,13 @@ pub struct PathFinder<'t, 'a> {
     wakers: Wakers<'t, 'a>,
 }
 
+#[derive(Clone, Copy)]
+struct Waiter {
+    task: TaskIndex,
+    since_ns: u64,
+    is_for_end: bool,
+}
+
 /// One walk's progress.
 struct Walk<'w, 't, 'a> {
     finder: &'w PathFinder<'t, 'a>,
@@ -61,8 +73,9 @@ struct Walk<'w, 't, 'a> {
     task: TaskIndex,
     time_ns: u64,
     floor_ns: u64,
-    /// Who was waiting for the present task, and since when, unless it was waiting for that task's end.
-    waiter: Option<(TaskIndex, u64)>,
+    /// Who was waiting for the present task, and who for the end of its process.
+    waiter: Option<Waiter>,
+    reaper: Option<Waiter>,
     stretches: Vec<Stretch>,
 }
 
@@ -89,8 +102,16 @@ impl<'t, 'a> PathFinder<'t, 'a> {
     /// What `root` was waiting for within a span, in order of time. `scope` tells whether a task may hold the path.
     pub fn walk(&self, root: TaskIndex, span: Range<u64>, scope: Scope<'_>) -> Vec<Stretch> {
         let (time_ns, floor_ns, tasks) = (span.end, span.start, &self.timeline.tasks);
-        let mut walk =
-            Walk { finder: self, scope, task: root, time_ns, floor_ns, waiter: None, stretches: Vec::new() };
+        let mut walk = Walk {
+            finder: self,
+            scope,
+            task: root,
+            time_ns,
+            floor_ns,
+            waiter: None,
+            reaper: None,
+            stretches: Vec::new(),
+        };
         walk.charge(tasks[root].life.end, Activity::StartOrExit);
         while walk.time_ns > floor_ns {
             let task = &tasks[walk.task];
@@ -100,7 +121,10 @@ impl<'t, 'a> PathFinder<'t, 'a> {
             }
             let parent = task.parent.filter(|&parent| parent == root || scope(parent, walk.time_ns));
             match parent.or(Some(root).filter(|&root| tasks[root].life.start < walk.time_ns)) {
-                Some(next) => (walk.task, walk.waiter) = (next, None),
+                Some(next) => {
+                    walk.reaper = walk.reaper.filter(|_| tasks[next].main == task.main);
+                    (walk.task, walk.waiter) = (next, None);
+                }
                 None => walk.charge(floor_ns, Activity::StartOrExit),
             }
         }
@@ -122,26 +146,53 @@ impl Walk<'_, '_, '_> {
     }
 
     fn cross_wait(&mut self, wait: &Wait) {
-        let waiting = Activity::Waiting(wait.kind, wait.stack);
         let tasks = &self.finder.timeline.tasks;
-        let may_be_idle = !wait.kind.is_timed() && wait.kind != WaitKind::Disk;
-        if let Some(waker) = self.finder.wakers.of_wait(self.task, wait, self.time_ns, self.scope) {
-            self.follow(waker, wait);
-        } else if let Some((waiter, since_ns)) = self.waiter.take_if(|(waiter, since_ns)| {
-            may_be_idle && wait.start_ns < *since_ns && tasks[*waiter].life.start < self.time_ns
-        }) {
-            // A server's wait for its next request held nobody up before its client began to wait.
-            self.charge(since_ns, waiting);
-            self.task = waiter;
-        } else {
-            self.charge(wait.start_ns, waiting);
+        let was_killed = |waker: &Waker| {
+            let is_old = tasks[waker.task].life.start + OLD_NS < wait.start_ns;
+            waker.has_ended && is_old && wait.end_ns <= wait.start_ns + KILLED_NS
+        };
+        match self.finder.wakers.of_wait(self.task, wait, self.time_ns, self.scope) {
+            Some(waker) if !was_killed(&waker) => self.follow(waker, wait),
+            None if self.return_to_waiter(wait) => {}
+            _ => self.charge(wait.start_ns, Activity::Waiting(wait.kind, wait.stack)),
         }
     }
 
     fn follow(&mut self, waker: Waker, wait: &Wait) {
+        let tasks = &self.finder.timeline.tasks;
         self.charge(waker.time_ns, Activity::Waiting(wait.kind, wait.stack));
-        self.waiter = (!waker.has_ended).then_some((self.task, wait.start_ns));
+        // One that polls begins to wait again and again, so that moment says nothing.
+        let waiter = Waiter { task: self.task, since_ns: wait.start_ns, is_for_end: waker.has_ended };
+        self.waiter = Some(waiter).filter(|_| !wait.kind.is_timed());
+        if tasks[waker.task].main != tasks[self.task].main {
+            self.reaper = self.waiter.filter(|_| waker.has_ended);
+        }
         self.task = waker.task;
+    }
+
+    /// Goes back to whoever led here, if a wait that nobody is seen to end held that one up only from its own start
+    /// on. So it is with a server's wait for the next request, and with any wait of a task that was told to end.
+    fn return_to_waiter(&mut self, wait: &Wait) -> bool {
+        let (tasks, time_ns) = (&self.finder.timeline.tasks, self.time_ns);
+        if wait.kind == WaitKind::NotSampled {
+            return false;
+        }
+        let is_idle = !wait.kind.is_timed() && wait.kind != WaitKind::Disk;
+        let applies = |&Waiter { task, since_ns, is_for_end }: &Waiter| {
+            // A thread that checks a flag between its sleeps ends within one more of them.
+            let is_ticking = wait.count > 1 && tasks[task].main == tasks[self.task].main;
+            let delay_ns = if is_ticking { (wait.end_ns - wait.start_ns) / u64::from(wait.count) } else { 0 };
+            let was_told =
+                (since_ns.saturating_sub(TOLD_NS)..=since_ns + delay_ns + TOLD_NS).contains(&time_ns);
+            wait.start_ns < since_ns
+                && tasks[task].life.start < time_ns
+                && (was_told || is_idle && !is_for_end)
+        };
+        let Some(waiter) = self.waiter.filter(applies).or(self.reaper.filter(applies)) else { return false };
+        self.charge(waiter.since_ns, Activity::Waiting(wait.kind, wait.stack));
+        self.reaper = self.reaper.filter(|_| tasks[waiter.task].main == tasks[self.task].main);
+        (self.task, self.waiter) = (waiter.task, None);
+        true
     }
 
     fn cross_sum(&mut self, sum: &Wait) {
@@ -149,7 +200,7 @@ impl Walk<'_, '_, '_> {
         if let Some((child, share)) = finder.wakers.child_in_sum(self.task, sum, self.time_ns, self.scope) {
             let end_ns = tasks[child].life.end.max(self.floor_ns);
             self.charge_turns(end_ns, (share * (self.time_ns - end_ns) as f64) as u64, Some(sum));
-            (self.task, self.waiter) = (child, None);
+            (self.task, self.waiter, self.reaper) = (child, None, None);
             return;
         }
         // Of long waits that were joined, the last still shows who ended it.
@@ -158,6 +209,9 @@ impl Walk<'_, '_, '_> {
             is_at_long_wait.then(|| finder.wakers.of_wait(self.task, sum, self.time_ns, self.scope)).flatten()
         {
             return self.follow(waker, sum);
+        }
+        if self.time_ns == sum.end_ns && sum.kind.is_timed() && self.return_to_waiter(sum) {
+            return;
         }
         let length_ns = PIECE_NS.max((sum.end_ns - sum.start_ns) / MOST_PIECES);
         let piece = self.time_ns.saturating_sub(length_ns).max(sum.start_ns).max(self.floor_ns)..self.time_ns;

@@ -46,7 +46,7 @@ fn shell(children: &[(&str, f64, f64)]) -> Fixture {
 fn the_path_of_a_random_build_is_its_longest_chain() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        // Each job has its start, its end and the job that it waited for last. No two end together.
+        // Each job has its start, its end and the job that it waited for last. No two end within 10 ms.
         let mut jobs: Vec<(f64, f64, Option<usize>)> = Vec::new();
         for index in 0..random.usize(2..30) {
             let last =
@@ -54,7 +54,7 @@ fn the_path_of_a_random_build_is_its_longest_chain() {
             let start = last.map_or(0.0, |last| jobs[last].1) + 0.002;
             jobs.push((
                 start,
-                (start / 100.0).ceil() * 100.0 + f64::from(random.u8(1..9)) * 100.0 + index as f64,
+                (start / 300.0).ceil() * 300.0 + f64::from(random.u8(1..9)) * 300.0 + 10.0 * index as f64,
                 last,
             ));
         }
@@ -80,8 +80,8 @@ fn the_path_of_a_random_build_is_its_longest_chain() {
 #[test]
 fn the_busy_stage_of_a_pipeline_holds_the_path_whether_its_reader_waits_once_or_often() {
     for share in [1.0, 0.95] {
-        let mut fixture = shell(&[("gzip", 0.0, 999.0), ("cat", 0.0, 1000.0)]);
-        assert_times(fixture.wait("cat", Pipe, (0.0, 999.0), share), &[("gzip", 999), ("cat", 1)]);
+        let mut fixture = shell(&[("gzip", 0.0, 990.0), ("cat", 0.0, 1000.0)]);
+        assert_times(fixture.wait("cat", Pipe, (0.0, 990.0), share), &[("gzip", 990), ("cat", 10)]);
     }
 }
 
@@ -138,4 +138,27 @@ fn children_that_are_too_short_for_waits_of_their_own_still_get_their_time() {
     }
     assert_times(&fixture, &[("sed", 40), ("sh", 10)]);
     assert!(Load::of(&timeline(&fixture).tasks).idle_ns(&(0..50 * MS)) < 1e3);
+}
+
+#[test]
+fn a_server_that_is_told_to_end_holds_the_path_only_from_then_on() {
+    let mut idle = shell(&[("tests", 0.0, 900.0), ("server", 0.0, 1000.0)]);
+    assert_times(idle.wait("server", Poll, (10.0, 900.0), 1.0), &[("server", 100), ("tests", 900)]);
+    let busy = shell(&[("tests", 0.0, 999.0), ("server", 0.0, 1000.0)]);
+    assert_times(&busy, &[("sh", 1), ("tests", 999)]);
+}
+
+#[test]
+fn a_thread_that_sleeps_until_a_flag_is_set_holds_the_path_only_from_then_on() {
+    for (joined_at, expected) in [(992.0, &[("app", 992), ("ticker", 8)][..]), (300.0, &[("ticker", 1000)])] {
+        let mut fixture = Fixture::new();
+        fixture.process("app", "app", (1, 2), (0.0, 1000.0)).wait("app", Lock, (joined_at, 1000.0), 1.0);
+        fixture.mark(
+            "app/ticker",
+            0.0,
+            1000.0,
+            MarkerKind::Thread(ThreadMarker { tid: 3, pid: 2, parent_tid: Some(2) }),
+        );
+        assert_times(fixture.wait("app/ticker", Sleep, (0.0, 999.9), 0.99), expected);
+    }
 }

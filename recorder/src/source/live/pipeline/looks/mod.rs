@@ -71,7 +71,7 @@ impl Looker {
             registers,
             stack_is_complete: length < stack.len(),
         };
-        let peek = self.inspector.peek_at_blocked(task, call.sp, length).map(Arc::new);
+        let peek = self.inspector.peek_at_blocked(task, (call.sp, call.pc), &stack[..length]).map(Arc::new);
         Some(Sample {
             raw,
             cpu: 0,

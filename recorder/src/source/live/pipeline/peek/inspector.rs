@@ -80,10 +80,19 @@ impl Inspector {
     }
 
     /// For a blocked thread, whose stack has been copied from `sp` on. `None` if that copy is all that it needs.
-    pub fn peek_at_blocked(&mut self, task: Task, sp: u64, copied: usize) -> Option<Peek> {
-        let needs = self.shared.needs(task)?;
+    pub fn peek_at_blocked(&mut self, task: Task, (sp, pc): (u64, u64), copy: &[u8]) -> Option<Peek> {
+        let (needs, now) = (self.shared.needs(task)?, time::now());
         self.forget_old();
-        self.peek(time::now(), task, &needs, sp..sp.saturating_add(copied as u64))
+        if let Some(jvm) = &needs.residents.jvm {
+            self.name_java(
+                now,
+                task,
+                jvm,
+                Pointers { pc, sp, fp: 0, link: None },
+                &Stack::new(sp, copy, false),
+            );
+        }
+        self.peek(now, task, &needs, sp..sp.saturating_add(copy.len() as u64))
     }
 
     pub(super) fn peek(&mut self, time: u64, task: Task, needs: &Needs, copied: Range<u64>) -> Option<Peek> {
