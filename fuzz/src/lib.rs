@@ -39,9 +39,19 @@ pub fn answer(profile: &Profile) {
         let Ok(selection) = Selection::new(&profile, Filter { time, ..Filter::default() }) else {
             continue;
         };
-        for view in
-            [Function, Program, Command, Process, Thread, Library, Line, Region, Test, Tree, Callers("main".into())]
-        {
+        for view in [
+            Function,
+            Program,
+            Command,
+            Process,
+            Thread,
+            Library,
+            Line,
+            Region,
+            Test,
+            Tree,
+            Callers("main".into()),
+        ] {
             if let Ok(report) = Report::new(&selection, view, Limit::Screenful) {
                 report.to_text(Terminal { width: Some(80), colour: false });
             }
