@@ -17,6 +17,7 @@
 
 #[cfg(test)]
 mod tests;
+mod ticking;
 mod wakers;
 
 use std::ops::Range;
@@ -120,6 +121,9 @@ impl<'t, 'a> PathFinder<'t, 'a> {
                 continue;
             }
             let parent = task.parent.filter(|&parent| parent == root || scope(parent, walk.time_ns));
+            let parent = parent.map(|parent| {
+                if parent == root { root } else { self.wakers.behind(parent, walk.time_ns, scope) }
+            });
             match parent.or(Some(root).filter(|&root| tasks[root].life.start < walk.time_ns)) {
                 Some(next) => {
                     walk.reaper = walk.reaper.filter(|_| tasks[next].main == task.main);
@@ -161,6 +165,17 @@ impl Walk<'_, '_, '_> {
     fn follow(&mut self, waker: Waker, wait: &Wait) {
         let tasks = &self.finder.timeline.tasks;
         self.charge(waker.time_ns, Activity::Waiting(wait.kind, wait.stack));
+        // A helper that ticks on explains this wait at most, and not the time before.
+        if tasks[waker.task].main == tasks[self.task].main
+            && let Some(tick) = ticking::tick_across(tasks, waker.task, wait.start_ns, waker.time_ns)
+        {
+            let since_ns = wait.start_ns.max(self.floor_ns).min(self.time_ns);
+            let blocked_ns = tasks[waker.task].blocked_ns(&(since_ns..self.time_ns));
+            let waiter = std::mem::replace(&mut self.task, waker.task);
+            self.charge_turns(since_ns, blocked_ns, Some(tick));
+            self.task = waiter;
+            return;
+        }
         // One that polls begins to wait again and again, so that moment says nothing.
         let waiter = Waiter { task: self.task, since_ns: wait.start_ns, is_for_end: waker.has_ended };
         self.waiter = Some(waiter).filter(|_| !wait.kind.is_timed());

@@ -162,3 +162,72 @@ fn a_thread_that_sleeps_until_a_flag_is_set_holds_the_path_only_from_then_on() {
         assert_times(fixture.wait("app/ticker", Sleep, (0.0, 999.9), 0.99), expected);
     }
 }
+
+/// As a Go program is: its main thread polls, a monitor ticks, and a third thread works.
+fn with_monitor(fixture: &mut Fixture, kind: WaitKind, woken_at: f64) {
+    for (tid, name) in [(4, "app/monitor"), (5, "app/worker")] {
+        fixture.mark(name, 1.0, 999.0, MarkerKind::Thread(ThreadMarker { tid, pid: 3, parent_tid: Some(3) }));
+    }
+    fixture.wait("app", kind, (1.0, woken_at), 1.0);
+    fixture.wait("app/monitor", Sleep, (1.0, woken_at), 0.99).wait(
+        "app/monitor",
+        Sleep,
+        (woken_at + 0.1, 999.0),
+        0.99,
+    );
+}
+
+#[test]
+fn a_monitor_that_ticks_takes_no_time_from_a_thread_that_works() {
+    for kind in [Lock, Poll] {
+        let mut fixture = Fixture::new();
+        fixture.process("go", "go", (1, 2), (0.0, 1000.0)).wait("go", Pipe, (1.0, 999.0), 1.0);
+        with_monitor(fixture.process("app", "app", (2, 3), (0.5, 999.2)), kind, 900.0);
+        let times = times(&fixture);
+        assert!(times["worker"] >= 899 && !times.contains_key("monitor"), "{times:?}");
+    }
+}
+
+#[test]
+fn a_monitor_that_goes_on_ticking_holds_only_the_wait_that_it_ended() {
+    let mut fixture = Fixture::new();
+    fixture.process("app", "app", (1, 3), (0.0, 1000.0)).wait("app", Lock, (800.0, 900.0), 1.0);
+    fixture.mark(
+        "app/monitor",
+        1.0,
+        999.0,
+        MarkerKind::Thread(ThreadMarker { tid: 4, pid: 3, parent_tid: Some(3) }),
+    );
+    fixture.wait("app/monitor", Sleep, (1.0, 899.9), 0.99).wait("app/monitor", Sleep, (900.0, 999.0), 0.99);
+    assert_times(&fixture, &[("app", 900), ("monitor", 100)]);
+}
+
+#[test]
+fn a_thread_that_the_exit_cuts_off_was_not_waited_for() {
+    let mut fixture = Fixture::new();
+    fixture.process("app", "app", (1, 3), (0.0, 1000.0)).wait("app", Unknown, (998.0, 999.9), 0.9);
+    fixture.mark(
+        "app/monitor",
+        1.0,
+        999.8,
+        MarkerKind::Thread(ThreadMarker { tid: 4, pid: 3, parent_tid: Some(3) }),
+    );
+    assert_times(fixture.wait("app/monitor", Sleep, (1.0, 999.7), 0.99), &[("app", 1000)]);
+}
+
+#[test]
+fn a_thread_that_a_monitor_starts_follows_the_one_that_was_at_work() {
+    let mut fixture = Fixture::new();
+    fixture.process("app", "app", (1, 3), (0.0, 1000.0)).wait("app", Lock, (510.0, 999.5), 1.0);
+    for (name, tid, parent, start, end) in
+        [("app/monitor", 4, 3, 1.0, 990.0), ("app/late", 5, 4, 500.0, 999.4)]
+    {
+        fixture.mark(
+            name,
+            start,
+            end,
+            MarkerKind::Thread(ThreadMarker { tid, pid: 3, parent_tid: Some(parent) }),
+        );
+    }
+    assert_times(fixture.wait("app/monitor", Sleep, (1.0, 990.0), 0.99), &[("app", 501), ("late", 499)]);
+}

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use forkprof_profile::model::{Wait, WaitKind};
 
+use super::ticking::{is_ticking, tick_across};
 use crate::timeline::{TaskIndex, Timeline, overlap};
 
 const MS: u64 = 1_000_000;
@@ -105,6 +106,9 @@ impl<'t, 'a> Wakers<'t, 'a> {
             wait.start_ns.max(time_ns.saturating_sub(LATEST_NS))..time_ns,
             self.pipeline_of(waiter, time_ns),
         );
+        let has_worked = |task: TaskIndex| {
+            is_partly(tasks[task].busy_ns(&(wait.start_ns..time_ns)), time_ns.saturating_sub(wait.start_ns))
+        };
         let ranked = self.turns_in(&recent, waiter, scope).filter_map(|(task, turn)| {
             let kinship = self.kinship(waiter, task, pipeline);
             let distance_ns = turn.end.abs_diff(time_ns);
@@ -113,6 +117,8 @@ impl<'t, 'a> Wakers<'t, 'a> {
                 (_, Kinship::Offspring | Kinship::Descendant) => has_stopped || wait.kind != Lock,
                 (Child, _) => false,
                 (Lock | Unknown | NotSampled, Kinship::SameProcess) | (Pipe, Kinship::Neighbour) => true,
+                // An event loop is also woken by its own workers, which may then run on.
+                (Poll, Kinship::SameProcess) if !has_stopped && has_worked(task) => true,
                 (_, Kinship::SameProcess) => distance_ns <= PROMPT_NS,
                 (Socket | Poll | Pipe, _) => distance_ns <= PROMPT_NS && self.serves(task, wait.start_ns),
                 _ => false,
@@ -125,7 +131,15 @@ impl<'t, 'a> Wakers<'t, 'a> {
             let has_ended = has_stopped && turn.end == tasks[task].life.end;
             is_candidate.then_some((rank, Waker { task, time_ns: turn.end.min(time_ns), has_ended }))
         });
-        match ranked.min_by_key(|(rank, waker)| (*rank, waker.task)) {
+        // A ticking thread is awake at many a wake-up, so one that was at work is the better guess.
+        let mut ranked = Vec::from_iter(ranked);
+        let ticks = |waker: &Waker| is_ticking(tasks, waker.task, waker.time_ns);
+        let is_likely =
+            |(rank, waker): &((u8, _, _), Waker)| !ticks(waker) && (rank.0 == 0 || has_worked(waker.task));
+        if ranked.iter().any(|(_, waker)| ticks(waker)) && ranked.iter().any(is_likely) {
+            ranked.retain(is_likely);
+        }
+        match ranked.into_iter().min_by_key(|(rank, waker)| (*rank, waker.task)) {
             Some(((0, ..), waker)) => Some(waker),
             best if wait.kind == Lock => best.map(|(_, waker)| waker),
             best => {
@@ -133,6 +147,19 @@ impl<'t, 'a> Wakers<'t, 'a> {
                 exit(EXIT_NS).or(best.map(|(_, waker)| waker)).or_else(any_exit)
             }
         }
+    }
+
+    /// Who made a task start another at `time_ns`: itself, unless it only ticks beside a thread that was at work.
+    pub fn behind(&self, parent: TaskIndex, time_ns: u64, scope: Scope) -> TaskIndex {
+        let (tasks, recent) = (&self.timeline.tasks, time_ns.saturating_sub(LATEST_NS)..time_ns);
+        if tick_across(tasks, parent, time_ns, time_ns).is_none() {
+            return parent;
+        }
+        let is_at_work = |&task: &TaskIndex| {
+            tasks[task].main == tasks[parent].main && is_partly(tasks[task].busy_ns(&recent), LATEST_NS)
+        };
+        let workers = self.turns_in(&recent, parent, scope).map(|(task, _)| task).filter(is_at_work);
+        workers.max_by_key(|&task| (tasks[task].busy_ns(&recent), Reverse(task))).unwrap_or(parent)
     }
 
     /// The last child to end by `time_ns`, if a sum of waits was for its children. Also gives the share of the time
@@ -155,8 +182,14 @@ impl<'t, 'a> Wakers<'t, 'a> {
             return self.last_exit(waiter, last..time_ns, scope).map(|child| (child, 1.0));
         }
         let children = self.ending_in(&tasks[waiter].children, &span);
-        let is_next =
-            |&&child: &&TaskIndex| tasks[child].life.start < time_ns && scope(child, tasks[child].life.end);
+        // A process's exit ends all its threads, without anyone having waited for them.
+        let is_cut_off = |child: TaskIndex| {
+            let (life, main) = (&tasks[child].life, tasks[child].main);
+            main != child && life.start < sum.start_ns && life.end + PROMPT_NS >= tasks[main].life.end
+        };
+        let is_next = |&&child: &&TaskIndex| {
+            tasks[child].life.start < time_ns && scope(child, tasks[child].life.end) && !is_cut_off(child)
+        };
         let &child = self.ending_in(children, &(span.start..time_ns)).iter().rfind(is_next)?;
         let alive_ns: u64 =
             children.iter().fold(0, |sum, &child| overlap(&tasks[child].life, &span).saturating_add(sum));
