@@ -2,6 +2,7 @@
 
 mod answers;
 mod benching;
+mod code;
 mod commands;
 mod comparing;
 mod failure;

@@ -26,7 +26,7 @@ use std::path::PathBuf;
 
 use forkprof_binary::symbols::SymbolOptions;
 use forkprof_profile::model::{
-    GivenOptions, Marker, MarkerKind, Meta, Profile, Recording, ThreadMarker, Wait,
+    Counted, GivenOptions, Marker, MarkerKind, Meta, Profile, Recording, ResourceUsage, ThreadMarker, Wait,
 };
 use forkprof_recorder::event::{Ending, Event, Origin, Setup};
 use forkprof_recorder::{Pid, Tid};
@@ -81,6 +81,8 @@ pub struct Converter {
     budget: BudgetKeeper,
     perf_maps: Option<PerfMaps>,
     has_waits: bool,
+    counted: Option<Counted>,
+    usage: Option<ResourceUsage>,
     samples: u64,
     latest_ns: u64,
     notes: Vec<String>,
@@ -112,6 +114,8 @@ impl Converter {
             losses: Losses::default(),
             budget: BudgetKeeper::new(options.budget),
             has_waits: false,
+            counted: None,
+            usage: None,
             samples: 0,
             latest_ns: 0,
             notes: Vec::new(),
@@ -164,12 +168,14 @@ impl Converter {
             first.main.markers.extend(self.losses.markers());
         }
         let budget_notes = self.budget.notes(self.tracks.exceeded_limit(), self.stacks.has_overflowed);
-        for note in budget_notes.chain(warnings) {
+        let coarse_period = self.accounting.coarse_period_warning().filter(|_| self.losses.list().is_empty());
+        for note in budget_notes.chain(warnings).chain(coarse_period) {
             self.note(note);
         }
         let mut meta = self.meta();
         if let Some(recording) = &mut meta.recording {
             recording.causes = causes::gather(&self.tracks.all, &tree, &self.names, self.given);
+            recording.stamps = self.names.stamps();
             recording.code_hashes = self.names.code_hashes();
         }
         let profile = finish::build_profile(meta, self.tracks.all, tree, &self.names);
@@ -230,6 +236,7 @@ impl Converter {
                 let time = self.advance(time);
                 if let Some(thread) = self.threads.get_mut(tid) {
                     thread.add_sample(time, kind, weight_ns.min(MAX_NS), &stack, &mut self.stacks);
+                    self.accounting.count_sample(weight_ns.min(MAX_NS));
                     self.samples += 1;
                     self.budget.count_samples(1);
                 }
@@ -297,6 +304,12 @@ impl Converter {
                 self.accounting.end_run(end, &mut self.tracks.all);
             }
             Event::Note(note) => self.note(note),
+            Event::Counts(counted) if counted.is_sound() => {
+                self.counted = Some(counted);
+                self.accounting.is_of_counts = true;
+            }
+            Event::Counts(_) => {}
+            Event::Used(usage) => self.usage.get_or_insert_default().add(usage),
             Event::FollowsWaits => self.has_waits = true,
             Event::Waited { span, tid, kind, waited_ns, count, stack } => {
                 let (start_ns, end_ns) = (self.relative(span.start.min(span.end)), self.advance(span.end));
@@ -390,14 +403,23 @@ impl Converter {
             samples: self.samples,
             lost_samples: lost,
             due_samples: due,
-            unmeasured_ms: is_charged.then(|| (self.accounting.unmeasured_ns() / 1000) as f64 / 1e3),
+            unmeasured_ms: (is_charged && self.counted.is_none())
+                .then(|| (self.accounting.unmeasured_ns() / 1000) as f64 / 1e3),
             throttles: self.losses.throttles(),
             losses: self.losses.list(),
             notes: self.notes.clone(),
+            counted: self.counted.clone(),
+            usage: self.usage,
             ..Recording::default()
         };
         let start_unix_ms = (setup.start_unix_ns / 1000) as f64 / 1e3;
-        Meta { name: setup.name, start_unix_ms, interval_ns: setup.interval_ns, recording: Some(recording) }
+        Meta {
+            name: setup.name,
+            start_unix_ms,
+            interval_ns: setup.interval_ns,
+            is_unsymbolicated: false,
+            recording: Some(recording),
+        }
     }
 
     fn relative(&self, time: u64) -> u64 {

@@ -9,7 +9,7 @@ mod report;
 mod stacks;
 
 pub use lab::Lab;
-pub use needs::{has, has_kernel_access, has_namespaces, skip, versions};
+pub use needs::{has, has_browser, has_kernel_access, has_namespaces, skip, versions};
 pub use process::{Finished, Running, wait_until};
 pub use profile::{Marker, Profile, Stack, waits_of};
 pub use report::{assert_self_ms, row, row_names};

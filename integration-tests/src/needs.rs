@@ -40,3 +40,10 @@ pub fn versions(variable: &str, usual: &str) -> Vec<String> {
     }
     found.into_iter().chain(listed.split_whitespace().map(str::to_owned)).collect()
 }
+
+/// Whether `fixtures/browser/pages.cjs` can run.
+pub fn has_browser() -> bool {
+    has(&["chromium", "node"])
+        && (std::env::var_os("FORKPROF_TEST_PLAYWRIGHT").is_some()
+            || skip("FORKPROF_TEST_PLAYWRIGHT, the folder of playwright-core"))
+}

@@ -22,6 +22,7 @@ pub struct Stack {
     pub frames: Vec<String>,
     /// Of the leaf.
     pub category: String,
+    /// Or events, in a profile of counts.
     pub ms: f64,
 }
 
@@ -56,6 +57,9 @@ impl Profile {
             }
         };
         let threads = || list(&json["threads"]).iter();
+        let weight_type =
+            if json["meta"]["forkprof"]["counted"].is_null() { "tracing-ms" } else { "samples" };
+        assert!(threads().all(|thread| thread["samples"]["weightType"] == weight_type));
         let stacks = threads().flat_map(|thread| stacks(thread, &json["meta"]["categories"])).collect();
         let markers = threads().enumerate().flat_map(|(track, thread)| markers(track, thread)).collect();
         Self { json, stacks, markers, summary: String::new() }
@@ -105,7 +109,6 @@ fn text(value: &Value) -> String {
 }
 
 fn stacks(thread: &Value, categories: &Value) -> Vec<Stack> {
-    assert_eq!(thread["samples"]["weightType"], "tracing-ms");
     let mut times = BTreeMap::<u64, f64>::new();
     for (stack, weight) in list(&thread["samples"]["stack"]).iter().zip(list(&thread["samples"]["weight"])) {
         *times.entry(stack.as_u64().unwrap()).or_default() += weight.as_f64().unwrap();

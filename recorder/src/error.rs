@@ -35,6 +35,11 @@ pub enum Error {
         "the kernel allows at most {cap} samples a second, not {rate}; lower --rate, or raise kernel.perf_event_max_sample_rate"
     )]
     RateCap { rate: u32, cap: i64 },
+    #[error(
+        "this machine cannot sample {0}, as its processor shows no such counter; most virtual machines hide them. \
+         Leave out --event, or choose page-faults"
+    )]
+    NoSuchEvent(&'static str),
     #[error("too many open files: each thread attached to takes a few on every CPU; raise `ulimit -Hn`")]
     Descriptors,
     #[error("there is no process {0}; check --pid")]

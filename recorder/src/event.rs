@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Pid, Tid};
 use forkprof_binary::image::{Image, Stamp};
-use forkprof_profile::model::WaitKind;
+use forkprof_profile::model::{Counted, ResourceUsage, WaitKind};
 
 /// Counts the [`Event::Image`] events, from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -132,7 +132,8 @@ pub enum Event {
     RunStarted {
         time: u64,
     },
-    /// `charged_ns` is the user and system time that the kernel charged to the run.
+    /// `charged_ns` is the user and system time that the kernel charged to the run. After [`Event::Counts`], it is the
+    /// weight of all the events that it counted.
     RunEnded {
         time: u64,
         pid: Pid,
@@ -163,6 +164,10 @@ pub enum Event {
         tid: Tid,
         parent: Tid,
     },
+    /// The samples are of this event, and not of time. Comes just after the start.
+    Counts(Counted),
+    /// What a run has used. Comes just before its end.
+    Used(ResourceUsage),
 }
 
 /// CPU time at one range of a thread's age.

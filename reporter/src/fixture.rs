@@ -67,7 +67,7 @@ impl Fixture {
             let is_script = category == Category::Python;
             let function = Function { name: name.into(), library, file: file.map(Into::into), is_script };
             let function = index_of(&mut self.profile.functions, function);
-            let frame = Frame { function, category, address: None, line, inline_depth: 0 };
+            let frame = Frame { line, ..Frame::new(function, category) };
             let frame = index_of(&mut self.profile.frames, frame);
             parent = Some(index_of(&mut self.profile.stacks, Stack { parent, frame }));
         }

@@ -1,5 +1,6 @@
 //! Answers from a profile: tables, exports and comparisons.
 
+pub mod annotate;
 pub mod bench;
 mod call_tree;
 mod command_lines;
@@ -11,6 +12,7 @@ mod fixture;
 mod interpreter;
 mod library_code;
 mod names;
+mod page;
 mod path_markers;
 mod process_tree;
 mod pruning;
@@ -24,6 +26,7 @@ mod timeline;
 pub use interpreter::hide_interpreter;
 pub use library_code::fold_inlined_library_code;
 pub use names::without_cargo_hash;
+pub use page::Page;
 pub use path_markers::mark_critical_path;
 pub use select::{Filter, NotFound, Selection, Time};
 pub use summary::summary;

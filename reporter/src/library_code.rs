@@ -5,7 +5,7 @@ use forkprof_profile::model::{Function, Profile, is_unnamed};
 use crate::pruning::drop_frames;
 
 /// Parts of the paths at which toolchains and package managers keep sources.
-const SOURCE_FOLDERS: [&str; 14] = [
+const SOURCE_FOLDERS: [&str; 16] = [
     "/rustc/",
     "/rust/deps/",
     "/lib/rustlib/",
@@ -20,10 +20,13 @@ const SOURCE_FOLDERS: [&str; 14] = [
     "/lib/clang/",
     "/lib/python",
     "<frozen ",
+    "/node_modules/",
+    "node:",
 ];
 const SYSTEM_FOLDERS: [&str; 3] = ["/usr/lib", "/lib", "vmlinux"];
 /// For functions with no file.
-const NAME_STARTS: [&str; 5] = ["core::", "alloc::", "std::", "hashbrown::", "__"];
+const NAME_STARTS: [&str; 9] =
+    ["core::", "alloc::", "std::", "hashbrown::", "test::", "fn(", "java.", "jdk.", "__"];
 
 /// By function, whether it is not the user's own.
 pub fn library_functions(profile: &Profile) -> Vec<bool> {

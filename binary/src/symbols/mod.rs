@@ -148,22 +148,26 @@ impl Symbolizer {
     pub fn code_hash(&self, function_start: u64) -> Option<u64> {
         const LARGEST_FUNCTION: u64 = 1 << 20;
         let elf = self.image.elf()?;
-        let in_go = || {
-            self.image
-                .go_table()?
-                .functions()
-                .map(|(range, _)| range)
-                .find(|range| range.start == function_start)
-        };
-        let range = in_go()
-            .or_else(|| self.table.range_at(function_start))
-            .filter(|range| range.start == function_start)?;
+        let range = self.named_range(function_start)?;
         let code = self
             .image
             .read_at_address(range.start, range.end.saturating_sub(range.start).min(LARGEST_FUNCTION))?;
         let end = elf.sections.iter().map(|section| section.addresses().end).max().unwrap_or(0);
         let fixed = if elf.base_address() == 0 { 0..0 } else { elf.base_address()..end };
         code_hash::of(elf.machine, &code, &fixed)
+    }
+
+    /// The addresses of the function that starts at one, if anything tells its end.
+    pub fn function_range(&self, start: u64) -> Option<Range<u64>> {
+        let stub = || Some(self.plt().stub_at(start, &self.table)?.0);
+        let range = self.named_range(start).or_else(stub).or_else(|| self.image.cfi().function_at(start))?;
+        Some(start..range.end)
+    }
+
+    fn named_range(&self, start: u64) -> Option<Range<u64>> {
+        let in_go =
+            || self.image.go_table()?.functions().map(|(range, _)| range).find(|range| range.start == start);
+        in_go().or_else(|| self.table.range_at(start)).filter(|range| range.start == start)
     }
 
     /// Every named function, by address.

@@ -81,7 +81,12 @@ impl Input {
     }
 
     pub fn select<'a>(&self, profile: &'a mut Profile) -> Result<Selection<'a>, Failure> {
-        let filter = Filter {
+        let filter = self.filter(profile);
+        Selection::new(profile, filter).map_err(Failure::bad_input)
+    }
+
+    pub fn filter(&self, profile: &mut Profile) -> Filter {
+        Filter {
             programs: self.program.clone(),
             commands: self.command.clone(),
             threads: self.thread.clone(),
@@ -92,7 +97,6 @@ impl Input {
                 (_, true) => Time::Blocked,
                 _ => Time::Cpu,
             },
-        };
-        Selection::new(profile, filter).map_err(Failure::bad_input)
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::{Args, ValueHint};
 use forkprof_profile::model::Profile;
-use forkprof_reporter::diff::{Comparison, Settings, Side, Time};
+use forkprof_reporter::diff::{Comparison, Settings, Side, Time, bring_to_one_unit};
 
 use super::output;
 use crate::failure::{Failure, Outcome};
@@ -36,16 +36,32 @@ pub struct VerdictArgs {
 
     /// Also draw a differential flame graph
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    pub svg: Option<PathBuf>,
+    svg: Option<PathBuf>,
+
+    /// Also write one page with the verdict, each run's time and that graph
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    html: Option<PathBuf>,
 }
 
 impl VerdictArgs {
+    /// The files that it will write.
+    pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.svg.iter().chain(&self.html)
+    }
+
     /// Each side is a name and its profiles.
     pub fn deliver(&self, mut sides: [(String, Vec<Profile>); 2], iterations_differ: bool) -> Outcome {
+        bring_to_one_unit(sides.iter_mut().flat_map(|(_, profiles)| profiles)).map_err(Failure::bad_input)?;
         sides
             .iter_mut()
             .flat_map(|(_, profiles)| profiles)
             .for_each(forkprof_reporter::fold_inlined_library_code);
+        if let Some(counted) = sides[0].1[0].counted().filter(|counted| self.wall && !counted.follows_time) {
+            let event = forkprof_reporter::plain(&counted.event);
+            return Err(Failure::bad_input(anyhow!(
+                "--wall needs profiles of time, and these count {event}"
+            )));
+        }
         let [base, new] = sides.each_ref().map(|(name, profiles)| Side { name, profiles });
         let time = if self.wall { Time::Wall } else { Time::Cpu };
         let comparison = Comparison::new(
@@ -63,6 +79,9 @@ impl VerdictArgs {
         }
         if let Some(path) = &self.svg {
             output::write_file(path, |out| comparison.write_svg(out))?;
+        }
+        if let Some(path) = &self.html {
+            output::write_file(path, |out| comparison.write_html(out))?;
         }
         if self.fail_above.is_some() && comparison.has_failed_run {
             return Err(Failure::bad_input(anyhow!(

@@ -59,6 +59,10 @@ pub struct BenchArgs {
     #[arg(long)]
     json: bool,
 
+    /// Also write one page with the verdicts, each run's time and flame graphs
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    html: Option<PathBuf>,
+
     /// Also write the new side's times in Bencher's metric format
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     bmf: Option<PathBuf>,
@@ -76,7 +80,7 @@ pub struct BenchArgs {
 
 impl BenchArgs {
     pub fn run(self) -> Outcome {
-        self.bmf.iter().try_for_each(|path| output::check_target(path, []))?;
+        self.bmf.iter().chain(&self.html).try_for_each(|path| output::check_target(path, []))?;
         if let Some(folder) = &self.keep {
             fs::create_dir_all(folder).map_err(|error| cannot_keep(folder, &error))?;
         }
@@ -86,11 +90,9 @@ impl BenchArgs {
         };
         let kept = self.keep.iter().try_for_each(|folder| keep(folder, &benchmarks));
         let base = self.base.as_ref().map(|base| base.display().to_string());
-        let suite = Suite::new(
-            benchmarks.into_iter().map(|benchmark| benchmark.judgement).collect(),
-            base,
-            self.fail_above,
-        );
+        let (judgements, rounds): (_, Vec<_>) =
+            benchmarks.into_iter().map(|benchmark| (benchmark.judgement, benchmark.rounds)).unzip();
+        let suite = Suite::new(judgements, base, self.fail_above);
         match (self.json, self.markdown) {
             (true, _) => output::print_json(&suite)?,
             (_, true) => output::print(&suite.to_markdown())?,
@@ -98,6 +100,9 @@ impl BenchArgs {
         }
         if let Some(path) = &self.bmf {
             output::write_file(path, |out| Ok(serde_json::to_writer_pretty(out, &suite.to_bmf())?))?;
+        }
+        if let Some(path) = &self.html {
+            output::write_file(path, |out| suite.write_html(&rounds, out))?;
         }
         // A full disk must not cost the verdict.
         kept.map(|()| if suite.failed { GATE_FAILED } else { 0 })

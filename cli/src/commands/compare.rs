@@ -104,12 +104,14 @@ impl CompareArgs {
             fs::create_dir_all(file::folder_of(path)).and_then(|()| file::check(path))
         })?;
         let commands = ["/bin/sh".into(), self.base.clone(), self.new.clone()];
-        for path in
-            Side::BOTH.into_iter().filter_map(|side| self.kept_path(side)).chain(self.verdict.svg.clone())
+        for path in Side::BOTH
+            .into_iter()
+            .filter_map(|side| self.kept_path(side))
+            .chain(self.verdict.outputs().cloned())
         {
             inputs::check_not_named(&path, &commands)?;
         }
-        self.verdict.svg.iter().try_for_each(|svg| output::check_target(svg, []))
+        self.verdict.outputs().try_for_each(|path| output::check_target(path, []))
     }
 
     fn record(&self) -> Result<([Profile; 2], bool), Stop> {

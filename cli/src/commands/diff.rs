@@ -34,8 +34,8 @@ pub struct DiffArgs {
 impl DiffArgs {
     pub fn run(self) -> Outcome {
         let (base, new) = (files(&self.base)?, files(&self.new)?);
-        if let Some(svg) = &self.verdict.svg {
-            output::check_target(svg, base.iter().chain(&new).map(PathBuf::as_path))?;
+        for path in self.verdict.outputs() {
+            output::check_target(path, base.iter().chain(&new).map(PathBuf::as_path))?;
         }
         let side = |path: &Path, files| {
             read_all(files, &self.frames).map(|profiles| (path.display().to_string(), profiles))

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use forkprof_recorder::Error;
-use forkprof_recorder::live::{self, DEFAULT_RATE, DEFAULT_STACK_SIZE, Session, Signals};
+use forkprof_recorder::live::{self, Counting, DEFAULT_RATE, DEFAULT_STACK_SIZE, Session, Signals};
 use indicatif::HumanBytes;
 
 use crate::answers::output;
@@ -39,8 +39,10 @@ pub fn run() -> Outcome {
             kernel_stacks(access.kernel_stacks, found.kernel_names, found.paranoid, found.kptr_restrict);
         let advice =
             if access.stack_window < DEFAULT_STACK_SIZE { "; raise `ulimit -l` for more" } else { "" };
+        let events = Counting::ALL.into_iter().filter(|event| event.check().is_ok()).map(|event| event.name);
         rows.extend([
             ("Kernel stacks", kernel),
+            ("Events besides time", Vec::from_iter(events).join(", ")),
             ("Ring for each CPU", HumanBytes(access.ring_size as u64).to_string()),
             ("Stack window", format!("{}{advice}", HumanBytes(access.stack_window.into()))),
         ]);

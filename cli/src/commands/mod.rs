@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+mod annotate;
 mod bench;
 mod compare;
 mod completions;
@@ -37,7 +38,9 @@ enum Command {
     Load(load::LoadArgs),
     /// Show where the time in a profile went
     Report(report::ReportArgs),
-    /// Convert a profile to a flame graph, folded stacks or pprof
+    /// Show where within one function its time went, by source line or by instruction
+    Annotate(annotate::AnnotateArgs),
+    /// Convert a profile to one HTML page, a flame graph, folded stacks or pprof
     Export(export::ExportArgs),
     /// Run a benchmark suite here and in a git revision, and tell which benchmarks got slower, and where
     Bench(Box<bench::BenchArgs>),
@@ -64,6 +67,7 @@ impl Cli {
             Command::Doctor => doctor::run(),
             Command::Load(args) => args.run(),
             Command::Report(args) => args.run(),
+            Command::Annotate(args) => args.run(),
             Command::Export(args) => args.run(),
             Command::Bench(args) => args.run(),
             Command::Compare(args) => args.run(),

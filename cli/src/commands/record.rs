@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::anyhow;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, ValueHint, value_parser};
 use forkprof_converter::{self as converter, Converted, quote};
 use forkprof_profile::file;
 use forkprof_profile::model::Profile;
 use forkprof_recorder::Pid;
-use forkprof_recorder::live::{self, Control, Delay, Interruption, Schedule, Session, Signals};
+use forkprof_recorder::live::{self, Control, Counting, Delay, Interruption, Schedule, Session, Signals};
 use nix::sys::signal::Signal;
 
 use crate::answers::verdict::percentage;
@@ -68,6 +69,14 @@ pub struct RecordArgs {
 
     #[command(flatten)]
     sampling: SamplingArgs,
+
+    /// Sample this event in place of time; all but page-faults need a processor that shows its counters
+    #[arg(short, long, value_name = "NAME", value_parser = event(), conflicts_with_all = ["rate", "off_cpu"])]
+    event: Option<Counting>,
+
+    /// Take a sample at every Nth event [default: 101 faults, 20,011 misses, or 3,000,017 cycles or instructions]
+    #[arg(long, value_name = "N", requires = "event", value_parser = value_parser!(u64).range(1..=Counting::LONGEST_PERIOD))]
+    period: Option<u64>,
 
     /// Stop sampling after this long; a command runs on to its end
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
@@ -185,6 +194,7 @@ impl RecordArgs {
         let control = self.control.as_ref().map(Control::open).transpose()?;
         let mut options = self.sampling.options(&self.naming);
         options.name = self.delivery.profile_name.clone().unwrap_or_else(|| self.default_name());
+        options.counting = self.event.map(|event| event.with_period(self.period.unwrap_or(event.period)));
         options.attaches = self.pid.is_some();
         options.schedule =
             Schedule { delay: self.delay.unwrap_or_default(), duration: self.duration, control };
@@ -273,7 +283,8 @@ impl RecordArgs {
         let lost = profile.meta.recording.as_ref().map_or(0.0, |recording| 100.0 * recording.lost_share());
         match self.fail_on_loss.filter(|&limit| lost > limit) {
             Some(limit) => Err(Failure::own(anyhow!(
-                "{lost:.2}% of the samples were lost, more than --fail-on-loss {limit}; lower --rate"
+                "{lost:.2}% of the samples were lost, more than --fail-on-loss {limit}; {}",
+                if self.event.is_some() { "raise --period" } else { "lower --rate" }
             ))),
             None => Ok(()),
         }
@@ -302,6 +313,12 @@ fn offer_recovery(failure: Failure, spool: Option<&SpoolFile>, profile: Option<&
         Some(recovery) => Failure { error: anyhow!("{:#}. {recovery}", failure.error), ..failure },
         None => failure,
     }
+}
+
+fn event() -> impl TypedValueParser<Value = Counting> {
+    let find =
+        |name: String| Counting::ALL.into_iter().find(|event| event.name == name).ok_or("no such event");
+    PossibleValuesParser::new(Counting::ALL.map(|event| event.name)).try_map(find)
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -29,6 +29,10 @@ pub struct ReportArgs {
     #[command(flatten)]
     input: Input,
 
+    /// Print Markdown
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -53,10 +57,10 @@ impl ReportArgs {
         let limit = self.top.map_or(if self.json { Limit::All } else { Limit::Screenful }, Limit::Top);
         let report =
             Report::new(&self.input.select(&mut profile)?, self.view(), limit).map_err(Failure::bad_input)?;
-        if self.json {
-            output::print_json(&report)?;
-        } else {
-            output::print(&report.to_text(output::terminal()))?;
+        match (self.json, self.markdown) {
+            (true, _) => output::print_json(&report)?,
+            (_, true) => output::print(&report.to_markdown())?,
+            _ => output::print(&report.to_text(output::terminal()))?,
         }
         Ok(0)
     }

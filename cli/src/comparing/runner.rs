@@ -113,7 +113,7 @@ impl<'a> Runner<'a> {
             let outcome = session.run_prepared(command)?;
             let describe =
                 |status| format!("{subject} failed with status {status} in {which}: {}", line.display());
-            Ok::<_, Stop>((Duration::from_nanos(outcome.charged_ns), capture.finish(outcome, describe)?))
+            Ok::<_, Stop>((Duration::from_nanos(outcome.usage.cpu_ns()), capture.finish(outcome, describe)?))
         };
         log::info!("{which} of the {} command", side.name());
         prepare.map(|line| run(line, "--prepare")).transpose()?;

@@ -95,7 +95,9 @@ impl Router {
                 self.current = self.turns.next().unwrap_or(self.current);
                 Some(self.current)
             }
-            Event::RunEnded { .. } | Event::Lost { .. } | Event::Throttled { .. } => Some(self.current),
+            Event::RunEnded { .. } | Event::Used(_) | Event::Lost { .. } | Event::Throttled { .. } => {
+                Some(self.current)
+            }
             Event::ProcessStarted { pid, parent, origin, .. } => {
                 let source = if *origin == Origin::Exec { pid } else { parent };
                 let side = self.processes.get(source).copied().unwrap_or(self.current);

@@ -20,7 +20,7 @@ pub(super) struct Request {
 
 pub(super) struct Response {
     status: &'static str,
-    headers: Vec<(&'static str, &'static str)>,
+    headers: Vec<(&'static str, String)>,
     body: Arc<[u8]>,
 }
 
@@ -33,8 +33,8 @@ impl Response {
         Self { body, ..Self::empty("200 OK") }.with("Content-Type", "application/json; charset=utf-8")
     }
 
-    pub fn with(mut self, name: &'static str, value: &'static str) -> Self {
-        self.headers.push((name, value));
+    pub fn with(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.push((name, value.into()));
         self
     }
 

@@ -77,6 +77,8 @@ pub struct RunEnd {
 /// The runs of the command, and the CPU time that was measured in each and charged to each.
 #[derive(Default)]
 pub struct Accounting {
+    /// Whether the weights are of events. The kernel counts all of those, so none is estimated for a process.
+    pub is_of_counts: bool,
     runs: Vec<Run>,
     /// Of the current run.
     roots: FxHashMap<Pid, Root>,
@@ -96,13 +98,42 @@ impl Accounting {
         self.runs.push(Run { start_ns: time_ns.max(self.run_start_ns()), ..Run::default() });
     }
 
+    pub fn count_sample(&mut self, weight_ns: u64) {
+        if let Some(run) = self.runs.last_mut() {
+            run.sampled_ns = run.sampled_ns.saturating_add(weight_ns);
+        }
+    }
+
+    /// Says so if many events fell after the last samples of their tasks, which are then too short for the period.
+    pub fn coarse_period_warning(&self) -> Option<String> {
+        const LARGE_SHARE: f64 = 0.1;
+        let (missed, sampled) =
+            (self.unmeasured_ns() as f64, self.runs.iter().map(|run| run.sampled_ns as f64).sum::<f64>());
+        let share = missed / (missed + sampled);
+        (self.is_of_counts && share >= LARGE_SHARE).then(|| {
+            format!(
+                "{:.0}% of the events have no sample. Short tasks are also sampled at the same few places each time, so \
+                 their functions' shares may be far off; a shorter --period mends both",
+                100.0 * share
+            )
+        })
+    }
+
     /// Compares the kernel's charge with what was measured, and puts the run's marker on the command's track.
     pub fn end_run(&mut self, end: RunEnd, tracks: &mut [PendingProcessTrack]) {
         let (root, number) = (std::mem::take(&mut self.roots).remove(&end.pid), self.runs.len() as u32);
         let (Some(run), Some(root)) = (self.runs.last_mut(), root) else { return };
         let end_ns = end.time_ns.max(run.start_ns);
         run.end_ns = Some(end_ns);
-        if let Some(charged_ns) = end.charged_ns {
+        if let Some(counted_ns) = end.charged_ns.filter(|_| self.is_of_counts) {
+            let unmeasured_ns = counted_ns.min(MAX_NS).saturating_sub(run.sampled_ns);
+            run.charge = Some(Charge {
+                unmeasured_ns,
+                command_track: root.track,
+                before_exec_ns: 0,
+                after_exit_ns: 0,
+            });
+        } else if let Some(charged_ns) = end.charged_ns {
             let beyond_root_ns = charged_ns.min(MAX_NS).saturating_sub(root.tree_cpu_ns);
             let orphans_ns = run.parentless_cpu_ns.saturating_sub(root.tree_cpu_ns);
             // Orphans are in the charge only if a reaper within the tree, or the recorder, waited for them.
@@ -147,6 +178,9 @@ impl Accounting {
         }
         if let Some(run) = self.runs.last_mut() {
             run.exited_processes += 1;
+        }
+        if self.is_of_counts {
+            return;
         }
         main.samples.extend(account.activity.typical_cost(main.end_ns));
         if ending == Ending::Setuid {

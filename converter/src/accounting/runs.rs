@@ -5,6 +5,8 @@ pub struct Run {
     pub start_ns: u64,
     /// `None` until it has ended.
     pub end_ns: Option<u64>,
+    /// The weight of its samples as they came.
+    pub(super) sampled_ns: u64,
     /// Of the process trees that ended with no parent to wait for them: the command, and orphans.
     pub parentless_cpu_ns: u64,
     pub(super) exited_processes: u64,

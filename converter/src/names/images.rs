@@ -1,12 +1,12 @@
 //! The files in which samples fell, and what is known of each.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use forkprof_binary::image::{Image, VDSO_NAME};
 use forkprof_binary::symbols::NameSource;
 use forkprof_profile::interned::Interned;
-use forkprof_profile::model::{Library, LibraryFacts, LibraryIndex, MissingNames};
+use forkprof_profile::model::{FileStamp, Library, LibraryFacts, LibraryIndex, MissingNames};
 use forkprof_recorder::event::ImageId;
 use forkprof_recorder::runtime_in;
 
@@ -25,11 +25,18 @@ pub struct ImageEntry {
     pub base_address: u64,
     /// `None` if it could not be had, and once it is retired.
     pub image: Option<Arc<Image>>,
+    stamp: FileStamp,
     facts: LibraryFacts,
 }
 
 impl Images {
-    pub fn add(&mut self, library: LibraryIndex, base_address: u64, image: Option<Arc<Image>>) {
+    pub fn add(
+        &mut self,
+        library: LibraryIndex,
+        base_address: u64,
+        stamp: FileStamp,
+        image: Option<Arc<Image>>,
+    ) {
         let facts = match &image {
             Some(image) => LibraryFacts { runtime: runtime_in(image), missing_names: None },
             None => LibraryFacts { runtime: None, missing_names: Some(MissingNames::Gone) },
@@ -37,7 +44,7 @@ impl Images {
         if let (Some(image), Some(runtime)) = (&image, facts.runtime) {
             log::info!("{image:?}: its symbols show that it is {}", runtime.name());
         }
-        self.entries.push(ImageEntry { library, base_address, image, facts });
+        self.entries.push(ImageEntry { library, base_address, image, stamp, facts });
     }
 
     pub fn get(&self, id: ImageId) -> Option<&ImageEntry> {
@@ -65,20 +72,33 @@ impl Images {
         };
     }
 
-    pub fn facts(&self, libraries: &[Library]) -> HashMap<Library, LibraryFacts> {
-        let mut facts = HashMap::new();
+    pub fn facts(&self, libraries: &[Library]) -> BTreeMap<String, LibraryFacts> {
+        let mut facts = BTreeMap::new();
         for entry in &self.entries {
             let library = &libraries[entry.library as usize];
             // The vDSO is stripped, but not by anyone whom advice could reach.
             if library.path != VDSO_NAME {
                 // Of two states of one build, the one that lacks names explains the unnamed frames.
-                let known: &mut LibraryFacts = facts.entry(library.clone()).or_default();
+                let known: &mut LibraryFacts = facts.entry(library.key()).or_default();
                 if known.missing_names.is_none() {
                     known.clone_from(&entry.facts);
                 }
             }
         }
+        facts.retain(|_, known| *known != LibraryFacts::default());
         facts
+    }
+
+    /// By path, of the files that have no build id, where only one ran.
+    pub fn stamps(&self, libraries: &[Library]) -> BTreeMap<String, FileStamp> {
+        let mut stamps = BTreeMap::new();
+        for entry in &self.entries {
+            let Library { path, build_id, .. } = &libraries[entry.library as usize];
+            if build_id.is_empty() {
+                stamps.entry(path).or_insert(Some(entry.stamp)).take_if(|first| *first != entry.stamp);
+            }
+        }
+        stamps.into_iter().filter_map(|(path, stamp)| Some((path.clone(), stamp?))).collect()
     }
 
     /// Lists the files that could not be had.

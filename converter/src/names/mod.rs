@@ -5,7 +5,7 @@ mod jit;
 mod pool;
 mod worker;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +15,7 @@ use forkprof_binary::image::Image;
 use forkprof_binary::symbols::{Call, KernelSymbol, Resolved, SymbolOptions, text};
 use forkprof_profile::interned::Interned;
 use forkprof_profile::model::{
-    Category, Frame, FrameIndex, Function, Library, LibraryFacts, LibraryIndex, labels,
+    Category, FileStamp, Frame, FrameIndex, Function, Library, LibraryFacts, LibraryIndex, labels,
 };
 use forkprof_recorder::event::{FrameId, ImageId, ImageInfo, Place, SourceLine};
 use rustc_hash::FxHashMap;
@@ -72,7 +72,7 @@ impl Names {
             warnings: Vec::new(),
         };
         for (name, category) in Label::ALL.map(Label::describe) {
-            let frame = names.plain_frame(name.into(), None, category, None);
+            let frame = names.plain_frame(name.into(), None, category);
             names.raw_frames.push(names.calls.len() as u32..names.calls.len() as u32 + 1);
             names.calls.push(frame);
         }
@@ -83,7 +83,7 @@ impl Names {
         self.kernel_is_ours = is_ours;
     }
 
-    pub fn add_image(&mut self, ImageInfo { path, build_id, base_address, image, .. }: ImageInfo) {
+    pub fn add_image(&mut self, ImageInfo { path, build_id, base_address, stamp, image, .. }: ImageInfo) {
         let name =
             std::path::Path::new(OsStr::from_bytes(&path)).file_name().map_or(&path[..], OsStr::as_bytes);
         let library = Library { name: text(name).to_string(), path: text(&path).to_string(), build_id };
@@ -93,7 +93,8 @@ impl Names {
                 library.path
             );
         }
-        self.images.add(self.libraries.index(library), base_address, image);
+        let stamp = FileStamp { size: stamp.size, modified_us: stamp.modified_ns / 1000 };
+        self.images.add(self.libraries.index(library), base_address, stamp, image);
     }
 
     pub fn image(&self, id: ImageId) -> Option<Arc<Image>> {
@@ -121,7 +122,7 @@ impl Names {
                 }
                 Some(&ImageEntry { library, .. }) => {
                     self.images.note_missing(library);
-                    self.name_native(raw, id, Resolved::unnamed(address));
+                    self.name_native(raw, id, address, Resolved::unnamed(address));
                 }
                 None => {}
             },
@@ -196,8 +197,12 @@ impl Names {
         }
     }
 
-    pub fn library_facts(&self) -> HashMap<Library, LibraryFacts> {
+    pub fn library_facts(&self) -> BTreeMap<String, LibraryFacts> {
         self.images.facts(&self.libraries.items)
+    }
+
+    pub fn stamps(&self) -> BTreeMap<String, FileStamp> {
+        self.images.stamps(&self.libraries.items)
     }
 
     pub fn code_hashes(&self) -> HashMap<(Library, u32), u64> {
@@ -226,7 +231,7 @@ impl Names {
 
     fn take(&mut self, response: Response) {
         match response {
-            Response::Native { raw, id, resolved } => self.name_native(raw, id, resolved),
+            Response::Native { raw, id, address, resolved } => self.name_native(raw, id, address, resolved),
             Response::CodeHash { id, function_start, hash } => {
                 if let Some(image) = self.images.get(id) {
                     self.code_hashes.insert(
@@ -241,30 +246,31 @@ impl Names {
         }
     }
 
-    fn name_native(&mut self, raw: RawFrame, image: ImageId, resolved: Resolved) {
+    fn name_native(&mut self, raw: RawFrame, image: ImageId, address: u64, resolved: Resolved) {
         let Resolved { function_start, mut calls, rust_test } = resolved;
         if let Some(test) = rust_test {
             calls.push(Call { name: format!("{}{test}", labels::TEST).into(), file: None, line: None });
         }
         let Some(&ImageEntry { library, base_address, .. }) = self.images.get(image) else { return };
         let offset = function_start.wrapping_sub(base_address);
-        let address = u32::try_from(offset).ok();
+        let address = u32::try_from(address.wrapping_sub(base_address)).ok();
+        let in_code = |function| Frame {
+            address,
+            function_start: offset.try_into().ok(),
+            ..Frame::new(function, Category::User)
+        };
         let mut frames = Vec::with_capacity(calls.len());
         for (inline_depth, call) in (0..=u16::MAX).zip(calls) {
             let function =
                 Function { name: call.name, library: Some(library), file: call.file, is_script: false };
             let function = self.functions.index(function);
-            frames.push(self.frames.index(Frame {
-                function,
-                category: Category::User,
-                address,
-                line: call.line,
-                inline_depth,
-            }));
+            frames.push(self.frames.index(Frame { line: call.line, inline_depth, ..in_code(function) }));
         }
         if frames.is_empty() {
             let name = format!("{}+{offset:#x}", self.libraries.items[library as usize].name);
-            frames.push(self.plain_frame(name.into(), Some(library), Category::User, address));
+            let function =
+                Function { name: name.into(), library: Some(library), file: None, is_script: false };
+            frames.push(self.frames.index(in_code(self.functions.index(function))));
         }
         self.define(raw, &frames);
     }
@@ -274,7 +280,7 @@ impl Names {
         let KernelSymbol { name, module } =
             symbol.unwrap_or_else(|| KernelSymbol { name: labels::UNKNOWN.into(), module: None });
         let library = self.fileless_library(module.as_deref().unwrap_or(KERNEL_LIBRARY));
-        let frame = self.plain_frame(name, Some(library), Category::Kernel, None);
+        let frame = self.plain_frame(name, Some(library), Category::Kernel);
         self.define(raw, &[frame]);
     }
 
@@ -292,7 +298,7 @@ impl Names {
             file,
             is_script: category != Category::Jit,
         });
-        self.frames.index(Frame { function, category, address, line, inline_depth: 0 })
+        self.frames.index(Frame { address, function_start: address, line, ..Frame::new(function, category) })
     }
 
     fn fileless_library(&mut self, name: &str) -> LibraryIndex {
@@ -304,10 +310,9 @@ impl Names {
         name: Arc<str>,
         library: Option<LibraryIndex>,
         category: Category,
-        address: Option<u32>,
     ) -> FrameIndex {
         let function = self.functions.index(Function { name, library, file: None, is_script: false });
-        self.frames.index(Frame { function, category, address, line: None, inline_depth: 0 })
+        self.frames.index(Frame::new(function, category))
     }
 
     fn define(&mut self, raw: RawFrame, frames: &[FrameIndex]) {
@@ -325,14 +330,14 @@ mod tests {
     fn code_with_no_line_joins_its_function_unless_there_are_two() {
         let mut names = Names::new(SymbolOptions::default(), false);
         let library = names.fileless_library("app");
-        names.images.add(library, 0, None);
+        names.images.add(library, 0, FileStamp { size: 0, modified_us: 0 }, None);
         let places =
             [("one", None), ("one", Some("a.c")), ("two", None), ("two", Some("a.c")), ("two", Some("b.c"))];
         let raw_frames = places.map(|(name, file)| {
             let raw = RawFrame(names.raw_frames.len() as u32);
             let call = Call { name: name.into(), file: file.map(Into::into), line: file.map(|_| 1) };
             names.add_frame(Place::Unknown);
-            names.name_native(raw, ImageId(0), Resolved { calls: vec![call], ..Resolved::unnamed(0) });
+            names.name_native(raw, ImageId(0), 0, Resolved { calls: vec![call], ..Resolved::unnamed(0) });
             raw
         });
         names.finish();

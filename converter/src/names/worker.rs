@@ -25,6 +25,7 @@ pub enum Response {
     Native {
         raw: RawFrame,
         id: ImageId,
+        address: u64,
         resolved: Resolved,
     },
     Kernel {
@@ -77,7 +78,7 @@ impl Worker {
             match request {
                 Request::Native { raw, id, image, address } => {
                     let resolved = self.resolve(id, &image, address).unwrap_or(Resolved::unnamed(address));
-                    self.responses.push(Response::Native { raw, id, resolved });
+                    self.responses.push(Response::Native { raw, id, address, resolved });
                 }
                 Request::Kernel { raw, address } => {
                     let open = || KernelSymbols::new(forkprof_recorder::boot_id());

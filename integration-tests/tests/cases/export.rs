@@ -63,3 +63,15 @@ fn standard_output_by_its_name_is_appended_to() {
     lab.ok("echo earlier >all; forkprof export --format folded -o /dev/stdout >>all");
     assert!(lab.read("all").starts_with("earlier\nstages;"));
 }
+
+#[test]
+fn the_format_follows_the_extension_unless_it_is_named() {
+    let lab = recorded();
+    lab.ok("for name in a.HTML a.svg a.folded; do forkprof export -o $name; done; forkprof export --format folded -o b.svg");
+    for (name, start) in
+        [("a.HTML", "<!doctype html>"), ("a.svg", "<?xml"), ("a.folded", "stages;"), ("b.svg", "stages;")]
+    {
+        assert!(lab.read(name).starts_with(start), "{name}");
+    }
+    lab.fails("forkprof export -o a.png", 2, "--format");
+}

@@ -1,6 +1,6 @@
 //! What a release wrote opens, whole, in every later one. The fixtures are never written again.
 
-use forkprof_integration_tests::{Lab, Profile};
+use forkprof_integration_tests::{Lab, Profile, assert_near, row};
 
 fn rows(lab: &Lab, view: &str) -> Vec<(String, f64)> {
     let report = lab.json(&format!("report --json {view}"));
@@ -62,4 +62,39 @@ fn a_newer_version_is_refused_by_name() {
     profile["meta"]["forkprof"]["version"] = 99.into();
     lab.write("newer.json", profile.to_string());
     lab.fails("forkprof report newer.json", 2, "upgrade forkprof");
+}
+
+/// The second fixture is the first, as the viewer's own code has upgraded it.
+#[test]
+fn a_profile_of_version_2_opens_and_reads_the_same_in_the_viewers_format() {
+    let lab = Lab::new();
+    let stored = Profile::read(&Lab::fixture("formats/profile-2.json.gz"));
+    let [ours, viewers] = ["profile-2", "profile-2-format-75"].map(|name| {
+        ["report", "report --by line", "report --by process", "report --wall --tree", "annotate uneven"]
+            .map(|view| lab.json(&format!("{view} --json $FIXTURES/formats/{name}.json.gz")))
+    });
+    assert_eq!(ours, viewers);
+    assert!(stored.ms(&["uneven"]) > 50.0);
+    stored.assert_ms(&["uneven"], ours[4]["total"].as_f64().unwrap(), 1e-6);
+}
+
+#[test]
+fn a_profile_and_a_spool_of_counts_open() {
+    let lab = Lab::new();
+    lab.ok("forkprof import $FIXTURES/formats/spool-1-counts");
+    let [imported, stored] = ["", "$FIXTURES/formats/profile-2-counts.json.gz"]
+        .map(|file| lab.json(&format!("report --json {file}")));
+    assert_eq!([&imported["unit"], &imported["total"]], [&stored["unit"], &stored["total"]]);
+    assert_eq!(stored["unit"], "page-faults");
+    assert_near("many", row(&stored, "many")["self"].as_f64().unwrap(), 3000.0, 0.04);
+}
+
+#[test]
+fn a_profile_with_no_names_yet_says_how_to_get_them() {
+    let lab = Lab::new();
+    let mut profile = Profile::read(&Lab::fixture("formats/profile-1.json.gz")).json;
+    profile["meta"].as_object_mut().unwrap().remove("forkprof");
+    profile["meta"]["symbolicated"] = false.into();
+    lab.write("samply.json", profile.to_string());
+    assert!(lab.ok("forkprof report samply.json").stdout.contains("--presymbolicate"));
 }

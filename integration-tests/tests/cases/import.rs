@@ -14,6 +14,7 @@ outer(); console.log(process.pid)";
 #[derive(Debug)]
 struct Sample {
     ms: f64,
+    /// Or events.
     weight_ms: f64,
     leaf: String,
     library: String,
@@ -45,7 +46,7 @@ fn perf_script(lab: &Lab, event: &str) -> Vec<Sample> {
         let fields: Vec<_> = fields.split_whitespace().collect();
         fields[2].starts_with(event).then(|| Sample {
             ms: fields[0].trim_end_matches(':').parse::<f64>().unwrap() * 1e3,
-            weight_ms: fields[1].parse::<f64>().unwrap() / if event == "cpu-clock" { 1e6 } else { 1e3 },
+            weight_ms: fields[1].parse::<f64>().unwrap() / if event == "cpu-clock" { 1e6 } else { 1.0 },
             leaf: fields[4..].join(" "),
             library: library.rsplit('/').next().unwrap().into(),
         })
@@ -218,8 +219,17 @@ fn event_picks_one_of_several() {
     assert!(clock.summary.contains("page-faults"), "{}", clock.summary);
     let faults = import_with(&lab, "forkprof import perf.data --event page-faults");
     assert_agrees(&faults, &perf_script(&lab, "page-faults"));
-    faults.assert_ms(&["touch_pages"], 0.5, 0.02);
-    assert!(faults.summary.contains("1 ms stands for 1,000"), "{}", faults.summary);
+    faults.assert_ms(&["touch_pages"], 500.0, 0.02);
+    assert!(
+        faults.summary.contains(" page-faults, ") && !faults.summary.contains("Self ms"),
+        "{}",
+        faults.summary
+    );
+    // The fields in milliseconds keep the scale that they were released with.
+    let report = lab.json("report --json");
+    let row = forkprof_integration_tests::row(&report, "touch_pages");
+    let (count, ms) = (row["self"].as_f64().unwrap(), row["self_ms"].as_f64().unwrap());
+    assert!(report["unit"] == "page-faults" && (count - 1000.0 * ms).abs() < 1.0, "{report}");
     lab.fails("forkprof import perf.data --event cycles", 2, "one of: page-faults");
 }
 

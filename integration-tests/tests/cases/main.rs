@@ -2,13 +2,16 @@
 //! `scripts/test --test cases launch::` runs the cases of one file.
 
 mod accounting;
+mod action;
 mod advice;
+mod annotate;
 mod bench;
 mod compare;
 mod containers;
 mod control;
 mod deep_stacks;
 mod elapsed;
+mod events;
 mod export;
 mod faults;
 mod formats;
@@ -21,6 +24,7 @@ mod launch;
 mod layouts;
 mod loader;
 mod outputs;
+mod page;
 mod privileges;
 mod python;
 mod report;

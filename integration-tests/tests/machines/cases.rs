@@ -1,6 +1,6 @@
 //! What each guest runs, and what must come of it.
 
-use forkprof_integration_tests::{Profile, Stack, versions, waits_of};
+use forkprof_integration_tests::{Profile, Stack, assert_near, versions, waits_of};
 
 use crate::guest::{Guest, Outcome, Processor};
 
@@ -89,7 +89,18 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
             guest.go(&name, "allocating", go);
             record(&name, &name, go_stacks_are_whole);
         }
+        // Only this emulator has a PMU.
+        guest.cc("lines", "lines", "");
+        for event in ["cycles", "instructions"] {
+            let line = format!(
+                "forkprof record -e {event} --period 500009 -- lines 10 && forkprof annotate --json --asm host"
+            );
+            cases.push(Case { name: event.into(), line, check: a_loops_instructions_are_counted });
+        }
     }
+    guest.cc("touches", "touches", "");
+    let line = "forkprof record -e page-faults -- touches 3000 9000".into();
+    cases.push(Case { name: "faults".into(), line, check: page_faults_are_counted });
     cases
 }
 
@@ -217,4 +228,22 @@ fn go_stacks_are_whole(Outcome { profile, .. }: &Outcome) {
     let has_inner_root = |stack: &Stack| stack.frames[1..].iter().any(|frame| frame == "runtime.goexit");
     assert_eq!(profile.ms_where(has_inner_root), 0.0);
     assert!(profile.ms_where(Stack::is_truncated) < 0.03 * profile.ms(&[]), "{}", profile.summary);
+}
+
+/// The loop has 100 million rounds of three instructions, and an emulated instruction takes two cycles.
+fn a_loops_instructions_are_counted(Outcome { profile, stdout, .. }: &Outcome) {
+    let code: serde_json::Value = serde_json::from_str(stdout).unwrap();
+    let count = if code["unit"] == "cycles" { 6e8 } else { 3e8 };
+    profile.assert_ms(&["main", "host"], count, 0.1);
+    let rows = code["parts"][0]["rows"].as_array().unwrap();
+    let is_in_loop = |row: &&serde_json::Value| {
+        ["add ", "cmp ", "b."].iter().any(|start| row["text"].as_str().unwrap().starts_with(start))
+    };
+    let in_loop = rows.iter().filter(is_in_loop).map(|row| row["total"].as_f64().unwrap()).sum();
+    assert_near("the loop", in_loop, count, 0.1);
+}
+
+fn page_faults_are_counted(Outcome { profile, machine, .. }: &Outcome) {
+    // Each CPU counts towards a sample of its own.
+    profile.assert_ms(&["main", "many"], 9000.0, 0.02 * machine.cpus as f64);
 }

@@ -1,13 +1,16 @@
 //! What a conversion has learnt of why names and callers are missing. The summary's advice rests on it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use super::{Library, Runtime};
+use serde::{Deserialize, Serialize};
 
-/// Lives only until the summary is printed; a profile's file does not hold it.
-#[derive(Debug, Default, Clone, PartialEq)]
+use super::Runtime;
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Causes {
-    pub libraries: HashMap<Library, LibraryFacts>,
+    /// By [`super::Library::key`], for those that have any.
+    pub libraries: BTreeMap<String, LibraryFacts>,
     /// CPU time in stacks that are truncated because they went on beyond the copy in their sample.
     pub cut_ns: u64,
     /// The size of that copy in bytes; 0 if the samples had none.
@@ -15,7 +18,8 @@ pub struct Causes {
     pub options: GivenOptions,
 }
 
-#[derive(Debug, Default, Clone, PartialEq)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct LibraryFacts {
     /// The runtime that lives in the file.
     pub runtime: Option<Runtime>,
@@ -24,7 +28,7 @@ pub struct LibraryFacts {
 }
 
 /// Why a library's functions have no names.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum MissingNames {
     /// It is stripped, and no debug file was found.
     Stripped,
@@ -37,7 +41,8 @@ pub enum MissingNames {
 }
 
 /// What the user asked for, so that no advice asks for it again.
-#[derive(Debug, Default, Clone, Copy, PartialEq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct GivenOptions {
     pub symbol_dir: bool,
     pub debuginfod: bool,

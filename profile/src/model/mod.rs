@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use causes::{Causes, GivenOptions, LibraryFacts, MissingNames};
 pub use coverage::{Coverage, is_unnamed};
-pub use meta::{Loss, Meta, Recording};
+pub use meta::{Counted, FileStamp, Loss, Meta, Recording, ResourceUsage};
 pub use runtime::{Runtime, split_v8_tag};
 pub use wait::{Wait, WaitKind};
 
@@ -40,6 +40,18 @@ pub struct Library {
     pub build_id: Vec<u8>,
 }
 
+impl Library {
+    /// The build id in hexadecimal.
+    pub fn code_id(&self) -> String {
+        self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Tells it from all other libraries, where JSON needs a string.
+    pub fn key(&self) -> String {
+        format!("{}:{}", self.code_id(), self.path)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: Arc<str>,
@@ -53,11 +65,20 @@ pub struct Function {
 pub struct Frame {
     pub function: FunctionIndex,
     pub category: Category,
-    /// Where the real function starts, relative to the library's lowest address.
+    /// Within the sampled instruction, or a caller's call. It is relative to the library's lowest address.
     pub address: Option<u32>,
+    /// Where the real function starts, in the same way.
+    pub function_start: Option<u32>,
     pub line: Option<u32>,
     /// 0 for a function that was really called, 1 for one inlined into it, and so on.
     pub inline_depth: u16,
+}
+
+impl Frame {
+    /// One that has no place in any code.
+    pub fn new(function: FunctionIndex, category: Category) -> Self {
+        Self { function, category, address: None, function_start: None, line: None, inline_depth: 0 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -171,7 +192,7 @@ pub struct ThreadTrack {
 pub struct Sample {
     pub time_ns: u64,
     pub stack: StackIndex,
-    /// The time that the sample stands for.
+    /// The time that the sample stands for, or else its events as [`Counted`] scales them.
     pub weight_ns: u64,
 }
 
@@ -250,6 +271,11 @@ pub struct RegionCount {
 }
 
 impl Profile {
+    /// `None` if the samples stand for time.
+    pub fn counted(&self) -> Option<&Counted> {
+        self.meta.recording.as_ref()?.counted.as_ref()
+    }
+
     /// The frames of a stack, leaf first.
     pub fn frames_of(&self, stack: StackIndex) -> impl Iterator<Item = &Frame> {
         std::iter::successors(Some(stack), |&index| self.stacks[index as usize].parent)

@@ -1,6 +1,8 @@
 //! The language runtimes that forkprof can tell from other programs.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Runtime {
     Node,
     /// CPython 3.12 or later.

@@ -1,6 +1,7 @@
 //! All that talks to the kernel: perf events, their rings and records, `/proc` and the clocks.
 
 mod blocked_call;
+pub(crate) mod counting;
 pub(crate) mod interrupt_cost;
 pub(crate) mod machine;
 pub(crate) mod mapped_inode;

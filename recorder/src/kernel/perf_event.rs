@@ -55,8 +55,17 @@ impl PerfEvent {
 
     /// How many records its ring had no room for; 0 if that is not known.
     pub(super) fn lost_records(&self) -> u64 {
+        self.read()[1]
+    }
+
+    /// In all the tasks that have inherited it.
+    pub(super) fn count(&self) -> u64 {
+        self.read()[0]
+    }
+
+    fn read(&self) -> [u64; 2] {
         let mut words = [[0; 8]; 2];
-        nix::unistd::read(self, words.as_flattened_mut()).map_or(0, |_| u64::from_ne_bytes(words[1]))
+        nix::unistd::read(self, words.as_flattened_mut()).map_or([0; 2], |_| words.map(u64::from_ne_bytes))
     }
 
     /// Reaches every task that has inherited the event.

@@ -2,6 +2,7 @@
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
+use super::counting::Counting;
 use super::perf_event::software_event;
 use super::records::Layout;
 use super::time;
@@ -26,7 +27,7 @@ const BESIDE_WINDOW: usize = 2048;
 pub(crate) enum EventKind {
     /// Forks, execs, mappings and exits.
     SideBand,
-    /// The sampling clock.
+    /// The sampling clock, or the event that is sampled in its place.
     Tick,
     /// A record for each context switch. A recording that never turns these off gets them with its ticks.
     SwitchRecords,
@@ -40,6 +41,7 @@ pub(crate) enum EventKind {
 pub(crate) struct Plan {
     /// As the user asked for it. The periods are a little longer.
     pub interval_ns: u64,
+    pub counting: Option<Counting>,
     /// The kernel throttles any event that samples faster.
     pub max_rate: u32,
     pub stack_size: u32,
@@ -55,13 +57,16 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn tick_period_ns(&self) -> u64 {
-        off_round(self.interval_ns)
+        if self.counting.is_some() { self.interval_ns } else { off_round(self.interval_ns) }
     }
 
     /// `None` if the ticks are fast enough by themselves, or the kernel allows nothing faster.
     pub fn burst_period_ns(&self) -> Option<u64> {
         let interval_ns = (self.interval_ns / BURST_FACTOR).max(FASTEST_BURST_INTERVAL_NS);
-        if 2 * interval_ns > self.interval_ns || time::SECOND / interval_ns > self.max_rate.into() {
+        if self.counting.is_some()
+            || 2 * interval_ns > self.interval_ns
+            || time::SECOND / interval_ns > self.max_rate.into()
+        {
             return None;
         }
         // With no common divisor, the multiples of the two periods can be told apart.
@@ -70,7 +75,7 @@ impl Plan {
 
     /// Whether `/proc` may stand in for the switch records for a while.
     pub fn may_poll(&self) -> bool {
-        self.start_at_exec && !self.off_cpu
+        self.start_at_exec && !self.off_cpu && self.counting.is_none()
     }
 
     /// The stack window that the ring has room for.
@@ -86,12 +91,13 @@ impl Plan {
     pub fn layout(&self) -> Layout {
         let always = sys::PERF_SAMPLE_TID
             | sys::PERF_SAMPLE_TIME
-            | sys::PERF_SAMPLE_PERIOD
             | sys::PERF_SAMPLE_CALLCHAIN
             | sys::PERF_SAMPLE_REGS_USER
             | sys::PERF_SAMPLE_STACK_USER;
+        // Asked for its period, a software event would take a sample at every count.
+        let period = if self.counting.is_some() { 0 } else { sys::PERF_SAMPLE_PERIOD };
         Layout {
-            sample_type: (always | if self.with_ids { sys::PERF_SAMPLE_ID } else { 0 }).into(),
+            sample_type: (always | period | if self.with_ids { sys::PERF_SAMPLE_ID } else { 0 }).into(),
             register_mask: arch::PERF_REGISTER_MASK,
             sample_id_all: true,
             ..Layout::default()
@@ -120,7 +126,9 @@ impl Plan {
         match kind {
             EventKind::SideBand => "forks, execs, mappings and exits".into(),
             EventKind::Tick => {
-                format!("{stacks} of up to {} KiB every {} ns", self.window() >> 10, self.tick_period_ns())
+                let (period, unit) =
+                    self.counting.map_or((self.tick_period_ns(), "ns"), |event| (event.period, event.name));
+                format!("{stacks} of up to {} KiB every {period} {unit}", self.window() >> 10)
             }
             EventKind::SwitchRecords => "a record of each context switch".into(),
             EventKind::Burst => {
@@ -144,6 +152,9 @@ impl Plan {
         };
         let mut attr = software_event(config);
         attr.__bindgen_anon_1.sample_period = period;
+        if let (EventKind::Tick, Some(counting)) = (kind, self.counting) {
+            attr = counting.attributes();
+        }
         attr.sample_type = self.layout().sample_type;
         attr.sample_regs_user = arch::PERF_REGISTER_MASK;
         attr.sample_stack_user = match kind {
@@ -190,6 +201,7 @@ impl Plan {
     pub fn for_tests(interval_ns: u64) -> Self {
         Self {
             interval_ns,
+            counting: None,
             max_rate: 100_000,
             stack_size: 0,
             sample_ring_size: 0,

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
+use forkprof_profile::model::ResourceUsage;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::records::MapRequest;
@@ -101,14 +102,47 @@ pub(crate) fn snapshot(pid: Pid) -> Option<(Snapshot, Vec<u8>)> {
     Some((Snapshot { pid, parent, name, threads, mappings: Vec::new() }, maps))
 }
 
-/// How long ago the process was forked.
-pub(crate) fn age_ns(pid: Pid) -> Option<u64> {
-    const START_FIELD: usize = 19;
+/// The fields of a process's `stat` that have these numbers in proc(5).
+fn stat_fields<const N: usize>(pid: Pid, numbers: [usize; N]) -> Option<[u64; N]> {
     let stat = read(pid, "stat")?;
     let stat = String::from_utf8_lossy(&stat);
-    let ticks: u64 = stat.rsplit_once(')')?.1.split_ascii_whitespace().nth(START_FIELD)?.parse().ok()?;
-    let ticks_per_second = nix::unistd::sysconf(nix::unistd::SysconfVar::CLK_TCK).ok()?? as u64;
-    super::time::since_boot().checked_sub(ticks * (super::time::SECOND / ticks_per_second))
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_ascii_whitespace().collect();
+    let values = numbers.iter().map(|number| fields.get(number - 3)?.parse().ok());
+    values.collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+fn clock_tick_ns() -> Option<u64> {
+    Some(super::time::SECOND / nix::unistd::sysconf(nix::unistd::SysconfVar::CLK_TCK).ok()?? as u64)
+}
+
+/// How long ago the process was forked.
+pub(crate) fn age_ns(pid: Pid) -> Option<u64> {
+    let [start] = stat_fields(pid, [22])?;
+    super::time::since_boot().checked_sub(start * clock_tick_ns()?)
+}
+
+/// What a process and its descendants have used so far, with the children that they have waited for.
+/// `None` once it has ended, since its figures then leave the tree.
+pub(crate) fn usage_of_tree(root: Pid) -> Option<ResourceUsage> {
+    let (tick_us, mut sum) = (clock_tick_ns()? / 1000, ResourceUsage::default());
+    for pid in tree([root]) {
+        let fields = stat_fields(pid, [10, 11, 12, 13, 14, 15, 16, 17]);
+        let peak_kib = Status::of(pid).and_then(|status| status.number("VmHWM"));
+        if pid == root && peak_kib.is_none() {
+            return None;
+        }
+        let [minor, childrens_minor, major, childrens_major, user, system, childrens_user, childrens_system] =
+            fields.unwrap_or_default();
+        sum.add(ResourceUsage {
+            user_us: (user + childrens_user) * tick_us,
+            system_us: (system + childrens_system) * tick_us,
+            minor_faults: minor + childrens_minor,
+            major_faults: major + childrens_major,
+            peak_resident_kib: peak_kib.unwrap_or(0),
+            peak_is_upper_bound: false,
+        });
+    }
+    Some(sum)
 }
 
 fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {

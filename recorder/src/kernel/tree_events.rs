@@ -153,6 +153,13 @@ impl TreeEvents {
         writers.map(|(.., event)| event.lost_records()).sum()
     }
 
+    /// The weight of all the events so far, sampled or not. `None` if it is time that is sampled.
+    pub fn counted_ns(&self) -> Option<u64> {
+        let (counting, events) = (self.plan.counting?, self.events.read().ok()?);
+        let ticks = events.iter().filter(|(kind, ..)| *kind == EventKind::Tick);
+        Some(counting.weight_ns(ticks.map(|(.., event)| event.count()).sum()))
+    }
+
     pub fn is_sampling(&self) -> bool {
         self.is_sampling.load(Ordering::Relaxed)
     }

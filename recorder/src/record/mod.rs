@@ -128,6 +128,7 @@ pub(crate) enum Body {
         exit_status: i32,
         charged_ns: Option<u64>,
     },
+    Used(forkprof_profile::model::ResourceUsage),
     Note(String),
 }
 

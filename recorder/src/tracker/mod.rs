@@ -148,6 +148,7 @@ impl Tracker {
                 processes.end(time, pid, Ending::StillRunning, output);
                 output.push(Event::RunEnded { time, pid, exit_status, charged_ns });
             }
+            Body::Used(usage) => output.push(Event::Used(usage)),
             Body::Note(note) => output.push(Event::Note(note)),
         }
     }

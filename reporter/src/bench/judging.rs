@@ -16,10 +16,12 @@ use serde::Serialize;
 use super::SUITE_ALPHA;
 use super::rounds::{Round, Rounds};
 use crate::diff::analysis::{self, Design, Finding, Rules, Verdict};
+use crate::diff::flame::Differential;
 use crate::diff::measure::{Measurement, measure, scale_to_totals};
 use crate::diff::origins::Origin;
 use crate::diff::{rows, runs};
-use crate::text::ms;
+use crate::page::Chart;
+use crate::text::{Unit, ms};
 use crate::{fold_inlined_library_code, hide_interpreter};
 
 /// A benchmark is taken to be one busy thread if its loop has had this much of a CPU in its busier rounds. A choice.
@@ -107,7 +109,8 @@ impl Judgement {
 
     /// The time and the hottest functions of a benchmark that has nothing to be compared with.
     pub fn alone(name: &str, rounds: &Rounds, is_added: bool) -> Self {
-        let (Measurement { study, tested, matching, origins, .. }, ns_per_ms, _) = per_iteration([rounds; 2]);
+        let Iteration { measurement, ns_per_ms, .. } = per_iteration([rounds; 2]);
+        let Measurement { study, tested, matching, origins, .. } = measurement;
         let mean_ns = |runs: &[f64]| ns_per_ms * runs.iter().sum::<f64>() / runs.len() as f64;
         let whole_ns = mean_ns(&study.cpu_ms[1]);
         let functions = tested.iter().zip(&study.functions).filter_map(|(tested, times)| {
@@ -125,7 +128,7 @@ impl Judgement {
 
     /// The sides have had equally many rounds, in turns.
     pub fn of(name: &str, sides: [&Rounds; 2], look: Look) -> Self {
-        let (measurement, ns_per_ms, corrects_drift) = per_iteration(sides);
+        let Iteration { measurement, ns_per_ms, corrects_drift, .. } = per_iteration(sides);
         let threshold = look.fail_above_percent.map(|percent| percent / 100.0);
         let rules = Rules { threshold, alpha: SUITE_ALPHA * look.share_of_error, corrects_drift };
         let finding = analysis::analyse(&measurement.study, rules);
@@ -169,6 +172,23 @@ impl Judgement {
             rows: rows.iter().filter(|_| has_changed).map(row).collect(),
         }
     }
+
+    /// `None` for a benchmark that has not been run.
+    pub(super) fn chart(&self, [base, new]: &[Rounds; 2]) -> Option<Chart> {
+        let (whole_ns, sides) = (self.new_ns?, [if base.count() > 0 { base } else { new }, new]);
+        let Iteration { measurement, profiles, .. } = per_iteration(sides);
+        let changes =
+            self.rows.iter().filter_map(|row| Some((&*row.name, [row.base_ns?, row.new_ns]))).collect();
+        let profiles = profiles.each_ref().map(slice::from_ref);
+        let graph = Differential::of(profiles, sides.map(Rounds::count), &measurement.matching, &changes);
+        let runs = [base, new].map(|side| side.rounds.iter().map(|round| round.ns).collect());
+        let mut chart = Chart::new(self.name.clone(), &Unit::Milliseconds, runs);
+        chart.is_notable = !self.rows.is_empty();
+        let ns_per_ms =
+            whole_ns / graph.ms.iter().map(|[width, _]| width).sum::<f64>().max(f64::MIN_POSITIVE);
+        chart.add_flame_graph(&graph.tree, graph.ms.iter().map(|ms| ms.map(|ms| ms * ns_per_ms)));
+        Some(chart)
+    }
 }
 
 /// Whether the interval is at most `width` times the change, and lies on one side of the limit.
@@ -181,10 +201,17 @@ fn is_known(finding: &Finding, look: Look, width: f64) -> bool {
     best.width() <= width * best.change_percent.abs() && !holds_limit
 }
 
-/// Also gives the nanoseconds of one iteration for each millisecond of the study, and whether shares follow the clock.
-///
+struct Iteration {
+    measurement: Measurement,
+    profiles: [Profile; 2],
+    /// The nanoseconds of one iteration for each millisecond of the study.
+    ns_per_ms: f64,
+    /// Whether shares follow the clock.
+    corrects_drift: bool,
+}
+
 /// The study keeps the size of the sampled times, so that it still tells how much is the luck of sampling.
-fn per_iteration(sides: [&Rounds; 2]) -> (Measurement, f64, bool) {
+fn per_iteration(sides: [&Rounds; 2]) -> Iteration {
     let all = || sides.iter().flat_map(|side| &side.rounds);
     // Other programs take the CPU from some rounds, but a benchmark's own waits and threads are in all of them.
     let busy_share = |only_loop| {
@@ -216,5 +243,5 @@ fn per_iteration(sides: [&Rounds; 2]) -> (Measurement, f64, bool) {
     study.cpu_ms = sides.map(|side| side.rounds.iter().map(|round| round.ns / ns_per_ms).collect());
     study.design = Design::Interleaved;
     scale_to_totals(study);
-    (measurement, ns_per_ms, is_one_thread)
+    Iteration { measurement, profiles, ns_per_ms, corrects_drift: is_one_thread }
 }

@@ -1,69 +1,59 @@
-//! A suite's result as text, as Markdown, and in Bencher's metric format.
+//! A suite's result as text, as Markdown, as a page, and in Bencher's metric format.
+
+use std::io::{self, Write};
 
 use anstyle::Style;
 use serde_json::{Map, Value, json};
 
 use super::Suite;
 use super::judging::{Judgement, Row, Status};
+use super::rounds::Rounds;
 use crate::diff::Verdict;
-use crate::diff::markdown::{cell, code};
 use crate::diff::rows::LAYOUT_NOTE;
 use crate::diff::text::{colour, interval, signed};
-use crate::text::Column::{self, Detail, Extra, Name, Number};
-use crate::text::{Table, Terminal, count};
+use crate::page;
+use crate::text::Column::{Detail, Extra, Name, Number};
+use crate::text::markdown::code;
+use crate::text::{Block, Document, Table, Terminal, count};
 
 const MOST_ROWS: usize = 5;
 
-/// A table before it is drawn.
-struct Cells {
-    /// The name of the benchmark that it is about, and what stands before that.
-    title: Option<(&'static str, String)>,
-    columns: Vec<Column>,
-    rows: Vec<(Style, Vec<String>)>,
-}
+/// A table's title is the name of the benchmark that it is about, and what stands before that.
+type Title = (&'static str, String);
 
 impl Suite {
     pub fn to_text(&self, terminal: Terminal) -> String {
-        let style =
-            [Verdict::Regressed, Verdict::Improved].into_iter().find(|&verdict| self.count(verdict) > 0);
-        let mut out =
-            terminal.paragraph(style.map_or(Style::new(), colour).bold(), &self.headline(str::to_owned));
-        for Cells { title, columns, rows } in self.tables() {
-            out.push('\n');
-            out.extend(
-                title.map(|(lead, name)| terminal.paragraph(Style::new(), &format!("{lead} {name}:"))),
-            );
-            let mut table = Table::new(columns);
-            rows.into_iter().for_each(|(style, cells)| table.push(style, cells));
-            out += &table.render(terminal);
-        }
-        let notes = self.notes(str::to_owned);
-        out.extend((!notes.is_empty()).then_some("\n"));
-        out.extend(notes.iter().map(|note| terminal.paragraph(Style::new(), note)));
-        out
+        self.document().to_text(terminal)
     }
 
     pub fn to_markdown(&self) -> String {
         let mut out = format!("### {}\n", self.headline(code));
-        for Cells { title, columns, rows } in self.tables() {
+        for (title, table) in self.tables() {
             out.extend(title.map(|(lead, name)| format!("\n{lead} {}:\n", code(&name))));
-            let is_text = |column: &Column| matches!(column, Name(_) | Detail(_));
-            // Names come first here, where no width has to be left for them.
-            let mut order = Vec::from_iter(0..columns.len());
-            order.sort_by_key(|&index| !matches!(columns[index], Name(_)));
-            let line = |text: &dyn Fn(usize) -> String| {
-                format!("| {} |\n", order.iter().map(|&index| text(index)).collect::<Vec<_>>().join(" | "))
-            };
-            out += &format!("\n{}", line(&|index| columns[index].title().into()));
-            out += &line(&|index| if is_text(&columns[index]) { ":--" } else { "--:" }.into());
-            for (_, cells) in rows {
-                out += &line(&|index| {
-                    if is_text(&columns[index]) { cell(&cells[index]) } else { cells[index].clone() }
-                });
-            }
+            out += &format!("\n{}", table.to_markdown());
         }
         out.extend(self.notes(code).iter().map(|note| format!("\n{note}\n")));
         out
+    }
+
+    /// `rounds` has both sides of each benchmark, in the suite's order.
+    pub fn write_html(&self, rounds: &[[Rounds; 2]], out: impl Write) -> io::Result<()> {
+        let charts =
+            self.benchmarks.iter().zip(rounds).filter_map(|(benchmark, rounds)| benchmark.chart(rounds));
+        page::write_charts(&self.headline(str::to_owned), &self.document(), &Vec::from_iter(charts), out)
+    }
+
+    fn document(&self) -> Document {
+        let verdict =
+            [Verdict::Regressed, Verdict::Improved].into_iter().find(|&verdict| self.count(verdict) > 0);
+        let mut document = Document::default();
+        document.add([Block::Heading(verdict.map_or(Style::new(), colour), self.headline(str::to_owned))]);
+        for (title, table) in self.tables() {
+            let title = title.map(|(lead, name)| Block::plain(format!("{lead} {name}:")));
+            document.add(title.into_iter().chain([Block::Table(table)]));
+        }
+        document.add(self.notes(str::to_owned).into_iter().map(Block::plain));
+        document
     }
 
     /// The new side's times in nanoseconds, as `bencher run --adapter json` reads them.
@@ -99,15 +89,15 @@ impl Suite {
         }
     }
 
-    fn tables(&self) -> Vec<Cells> {
+    fn tables(&self) -> Vec<(Option<Title>, Table)> {
         let has_base = self.base.is_some();
         let overview = |benchmark: &Judgement| {
             let (style, verdict) = match benchmark.verdict {
                 Status::Compared(verdict) => (colour(verdict), format!("{verdict:?}")),
                 status => (Style::new(), format!("{status:?}")),
             };
-            let [base, new] =
-                [benchmark.base_ns, benchmark.new_ns].map(|ns| ns.map(time).unwrap_or_default());
+            let [base, new] = [benchmark.base_ns, benchmark.new_ns]
+                .map(|ns| ns.map(|ns| time(ns, benchmark.base_ns.unwrap_or(ns))).unwrap_or_default());
             let change = benchmark
                 .change_percent
                 .map(|percent| [signed(percent), interval(benchmark.interval_percent)]);
@@ -132,8 +122,9 @@ impl Suite {
             ],
             false => vec![Number("Iteration"), Name("Benchmark")],
         };
-        let mut tables =
-            vec![Cells { title: None, columns, rows: self.benchmarks.iter().map(overview).collect() }];
+        let mut table = Table::new(columns);
+        self.benchmarks.iter().map(overview).for_each(|(style, cells)| table.push(style, cells));
+        let mut tables = vec![(None, table)];
         let is_shown =
             |benchmark: &&Judgement| !benchmark.rows.is_empty() && benchmark.verdict != Status::Added;
         tables
@@ -169,34 +160,33 @@ impl Suite {
     }
 }
 
-fn functions(benchmark: &Judgement, has_base: bool) -> Cells {
+fn functions(benchmark: &Judgement, has_base: bool) -> (Option<Title>, Table) {
     let mut rows: Vec<&Row> = benchmark.rows.iter().collect();
     rows.sort_by(|a, b| b.percent_of_whole.abs().total_cmp(&a.percent_of_whole.abs()));
     rows.truncate(MOST_ROWS);
+    let largest_ns = rows.iter().map(|row| row.new_ns.max(row.base_ns.unwrap_or(0.0))).fold(0.0, f64::max);
+    let time = |ns| time(ns, largest_ns);
     let cells = |row: &Row| {
         let numbers = match row.base_ns {
             Some(base_ns) => vec![time(base_ns), time(row.new_ns), signed(row.percent_of_whole)],
             None => vec![time(row.new_ns), format!("{:.1}%", row.percent_of_whole)],
         };
-        (Style::new(), [numbers, vec![row.name.clone(), row.origin.describe()]].concat())
+        [numbers, vec![row.name.clone(), row.origin.describe()]].concat()
     };
     let (lead, numbers) = match has_base {
         true => ("What changed in", vec![Extra("Base"), Extra("New"), Number("Of the whole")]),
         false => ("The hottest functions of", vec![Extra("Self"), Number("Share")]),
     };
-    let columns = [numbers, vec![Name("Function"), Detail("Where")]].concat();
-    Cells {
-        title: Some((lead, benchmark.name.clone())),
-        columns,
-        rows: rows.into_iter().map(cells).collect(),
-    }
+    let mut table = Table::new([numbers, vec![Name("Function"), Detail("Where")]].concat());
+    rows.into_iter().for_each(|row| table.push(Style::new(), cells(row)));
+    (Some((lead, benchmark.name.clone())), table)
 }
 
-/// With three significant digits or more.
-fn time(ns: f64) -> String {
+/// In the unit that gives `beside_ns` three significant digits or more.
+fn time(ns: f64, beside_ns: f64) -> String {
     let (size, unit) = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")]
         .into_iter()
-        .find(|&(size, _)| ns >= size)
+        .find(|&(size, _)| beside_ns >= size)
         .unwrap_or((1.0, "ns"));
     format!("{:.*} {unit}", if ns / size < 10.0 { 2 } else { 1 }, ns / size)
 }

@@ -155,7 +155,7 @@ impl Rounds {
     fn copy_frame(&mut self, source: &Profile, frame: &Frame) -> u32 {
         let function = source.function(frame);
         let library = function.library.map(|index| source.libraries[index as usize].clone());
-        if let Some(key) = library.clone().zip(frame.address)
+        if let Some(key) = library.clone().zip(frame.function_start)
             && let (Some(from), Some(Meta { recording: Some(to), .. })) =
                 (&source.meta.recording, &mut self.meta)
         {
@@ -189,13 +189,7 @@ impl Rounds {
                 file: None,
                 is_script: false,
             });
-            profile.frames.push(Frame {
-                function,
-                category: Category::Other,
-                address: None,
-                line: None,
-                inline_depth: 0,
-            });
+            profile.frames.push(Frame::new(function, Category::Other));
             profile.stacks.push(Stack { parent: None, frame });
             profile.stacks.len() as StackIndex - 1
         });

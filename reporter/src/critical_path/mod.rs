@@ -15,6 +15,8 @@
 //! c                      ████████████████
 //! ```
 
+mod steps;
+mod stretch;
 #[cfg(test)]
 mod tests;
 mod ticking;
@@ -22,9 +24,11 @@ mod wakers;
 
 use std::ops::Range;
 
-use forkprof_profile::model::{StackIndex, Wait, WaitKind};
+use forkprof_profile::model::{Wait, WaitKind};
 
-use crate::timeline::{TaskIndex, Timeline, overlap, part_of};
+use crate::timeline::{TaskIndex, Timeline, part_of};
+pub use steps::steps;
+pub use stretch::{Activity, Stretch};
 use wakers::{Scope, Waker, Wakers};
 
 /// A sum of short waits is walked in pieces of this length, but in no more than so many.
@@ -37,23 +41,6 @@ const TOLD_NS: u64 = 5_000_000;
 /// An old task that ends this soon after a wait for it began was killed, or was not what held the waiter up.
 const KILLED_NS: u64 = 2_000_000;
 const OLD_NS: u64 = 50_000_000;
-
-/// A part of the path. Several share a span where the order of their short turns is not known.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stretch {
-    pub task: TaskIndex,
-    pub span: Range<u64>,
-    pub ns: u64,
-    pub activity: Activity,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Activity {
-    Running,
-    Waiting(WaitKind, Option<StackIndex>),
-    /// Before the command's exec, or after its exit.
-    StartOrExit,
-}
 
 pub struct PathFinder<'t, 'a> {
     timeline: &'t Timeline<'a>,
@@ -274,13 +261,5 @@ impl Walk<'_, '_, '_> {
         if ns > 0 {
             self.stretches.push(Stretch { task, span: span.clone(), ns, activity });
         }
-    }
-}
-
-impl Stretch {
-    /// The part of it that lies within `span`.
-    pub fn within(&self, span: &Range<u64>) -> Self {
-        let ns = part_of(self.ns, overlap(&self.span, span), self.span.end - self.span.start);
-        Self { span: self.span.start.max(span.start)..self.span.end.min(span.end), ns, ..*self }
     }
 }

@@ -2,43 +2,61 @@
 
 use std::io::{self, Write};
 
-use forkprof_profile::model::Category;
+use forkprof_profile::model::{Category, Profile};
 use rustc_hash::FxHashMap;
 
+use super::matching::Matching;
 use super::runs::cpu_samples;
-use super::{Comparison, text};
 use crate::call_tree::CallTree;
 use crate::export::flame;
+use crate::text::{Unit, ms};
 
-pub fn write(comparison: &Comparison, out: impl Write) -> io::Result<()> {
-    let basis = &comparison.basis;
-    let mut tree = CallTree::default();
-    // Programs are left out, since the two binaries may be named differently.
-    let root = tree.child(None, "one run", Category::Other);
-    let mut microseconds: Vec<[f64; 2]> = Vec::new();
-    for (side, runs) in [comparison.base.runs, comparison.new.runs].into_iter().enumerate() {
-        for (profile, numbers) in basis.sides[side].iter().zip(&basis.matching.numbers[side]) {
-            let mut known = FxHashMap::default();
-            let name = |function: u32| &*basis.matching.names[numbers[function as usize]];
-            for sample in cpu_samples(profile) {
-                let node = tree.descend(root, profile, sample.stack, name, &mut known);
-                microseconds.resize(tree.nodes.len(), [0.0; 2]);
-                microseconds[node][side] += sample.weight_ns as f64 / 1000.0 / runs as f64;
+pub struct Differential<'a> {
+    pub tree: CallTree<'a>,
+    /// By node, for one run: its own width, and the change in that.
+    pub ms: Vec<[f64; 2]>,
+}
+
+impl<'a> Differential<'a> {
+    /// Only the functions in `changes` get one, from their base and new figures there: each frame its part.
+    pub fn of(
+        sides: [&[Profile]; 2],
+        runs: [usize; 2],
+        matching: &'a Matching,
+        changes: &FxHashMap<&str, [f64; 2]>,
+    ) -> Self {
+        let mut tree = CallTree::default();
+        // Programs are left out, since the two binaries may be named differently.
+        let root = tree.child(None, "one run", Category::Other);
+        let mut times = vec![[0.0; 2]];
+        for (side, runs) in runs.into_iter().enumerate() {
+            for (profile, numbers) in sides[side].iter().zip(&matching.numbers[side]) {
+                let mut known = FxHashMap::default();
+                let name = |function: u32| &*matching.names[numbers[function as usize]];
+                for sample in cpu_samples(profile) {
+                    let node = tree.descend(root, profile, sample.stack, name, &mut known);
+                    times.resize(tree.nodes.len(), [0.0; 2]);
+                    times[node][side] += ms(sample.weight_ns) / runs as f64;
+                }
             }
         }
+        let nodes = tree.nodes.iter().zip(times).map(|(node, [base, new])| match changes.get(node.name) {
+            Some(&[base_of_all, new_of_all]) if new_of_all > 0.0 => {
+                [new, new * (1.0 - base_of_all / new_of_all)]
+            }
+            Some(_) => [base, -base],
+            None => [new, 0.0],
+        });
+        Self { ms: nodes.collect(), tree }
     }
-    // Only the functions of the table get a colour: each frame its part of their change.
-    let rows: FxHashMap<&str, _> = comparison.rows.iter().map(|row| (&*row.name, row)).collect();
-    let counts = |node: usize| {
-        let [base, new] = *microseconds.get(node)?;
-        let (width, change) = match rows.get(tree.nodes[node].name) {
-            Some(row) if row.new_ms > 0.0 => (new, new * row.change_ms / row.new_ms),
-            Some(_) => (base, -base),
-            None => (new, 0.0),
+
+    pub fn write_svg(&self, title: &str, unit: &Unit, out: impl Write) -> io::Result<()> {
+        let counts = |node: usize| {
+            let [width, change] = self.ms[node];
+            let [before, width] = [width - change, width].map(|ms| unit.whole_number((ms * 1e6) as u64));
+            (width > 0).then(|| format!("{before} {width}"))
         };
-        (width >= 0.5).then(|| format!("{:.0} {width:.0}", (width - change).max(0.0)))
-    };
-    let subtitle =
-        "Red frames got slower and blue ones faster. Widths are new times; removed code keeps its old one.";
-    flame::draw(&tree, &mut flame::options(&text::headline(comparison), subtitle.to_owned()), counts, out)
+        let subtitle = "Red frames got slower and blue ones faster. Widths are new times; removed code keeps its old one.";
+        flame::draw(&self.tree, &mut flame::options(title, subtitle.to_owned(), unit), counts, out)
+    }
 }

@@ -1,10 +1,10 @@
 //! What got slower: two sets of runs, compared.
 
 pub(crate) mod analysis;
-mod flame;
+pub(crate) mod flame;
 pub(crate) mod harnesses;
-pub(crate) mod markdown;
-mod matching;
+mod markdown;
+pub(crate) mod matching;
 pub(crate) mod measure;
 pub(crate) mod origins;
 pub(crate) mod rows;
@@ -12,6 +12,7 @@ pub(crate) mod runs;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
+mod units;
 mod waits;
 mod warnings;
 
@@ -25,7 +26,9 @@ use self::analysis::{ALPHA, Change, Design, Rules};
 use self::matching::Matching;
 use self::measure::measure;
 use self::rows::Row;
-use crate::text::Terminal;
+pub use self::units::{Incomparable, bring_to_one_unit};
+use crate::page;
+use crate::text::{Block, Terminal, Unit};
 
 /// The profiles of one version, whose iterations are its runs.
 #[derive(Clone, Copy)]
@@ -59,6 +62,10 @@ pub struct Comparison<'a> {
     schema: u32,
     pub verdict: Verdict,
     time: Time,
+    /// `ms`, or the event whose counts are compared.
+    unit: String,
+    /// How many of that unit one of the `_ms` figures of `cpu` and the rows stands for.
+    units_per_ms: f64,
     /// Of that time. The verdict and the gate go by this.
     change_percent: f64,
     interval_percent: Option<[f64; 2]>,
@@ -93,6 +100,9 @@ struct Summary<'a> {
 struct Basis<'a> {
     sides: [&'a [Profile]; 2],
     matching: Matching,
+    unit: Unit,
+    /// Each run's figure, of the time that the verdict is on.
+    runs_ms: [Vec<f64>; 2],
     corrected: Option<Change>,
     ambiguous: bool,
     margin_percent: f64,
@@ -109,7 +119,12 @@ impl<'a> Comparison<'a> {
         let (sides, Settings { fail_above_percent, time, iterations_differ }) =
             ([base.profiles, new.profiles], settings);
         let runs = sides.map(|profiles| profiles.iter().map(runs::runs).collect::<Vec<_>>());
-        let rules = Rules::new(fail_above_percent.map(|percent| percent / 100.0));
+        let counted = base.profiles[0].counted();
+        // Counts do not follow the machine's speed.
+        let rules = Rules {
+            corrects_drift: counted.is_none(),
+            ..Rules::new(fail_above_percent.map(|percent| percent / 100.0))
+        };
         let mut measurement = measure(sides, &runs);
         let mut finding = analysis::analyse(&measurement.study, rules);
         let cpu = finding.cpu;
@@ -136,11 +151,17 @@ impl<'a> Comparison<'a> {
         }
         let (rows, study) = (rows::of(&measurement, &finding), &measurement.study);
         let best = finding.best();
+        let unit = match counted.filter(|_| time == Time::Cpu) {
+            Some(counted) => Unit::Events(counted.clone()),
+            None => Unit::for_times_up_to(cpu.base_ms.max(finding.wall.base_ms)),
+        };
         let reaches = |threshold| finding.verdict == Verdict::Regressed && best.change_percent >= threshold;
         Self {
             schema: 1,
             verdict: finding.verdict,
             time,
+            unit: unit.name().into(),
+            units_per_ms: counted.map_or(1.0, |counted| 1e6 / counted.ns_per_event),
             change_percent: best.change_percent,
             interval_percent: best.interval_percent,
             confidence: 1.0 - ALPHA,
@@ -157,6 +178,8 @@ impl<'a> Comparison<'a> {
             has_failed_run: runs.iter().flatten().flatten().any(|run| run.failed),
             basis: Basis {
                 sides,
+                unit,
+                runs_ms: study.cpu_ms.clone(),
                 is_brief: measurement.is_brief,
                 may_be_layout: rows::may_be_layout(&measurement, &rows),
                 matching: measurement.matching,
@@ -172,7 +195,7 @@ impl<'a> Comparison<'a> {
 
     /// Leaves out the warnings, which belong on standard error.
     pub fn to_text(&self, terminal: Terminal) -> String {
-        text::render(self, terminal)
+        text::document(self).to_text(terminal)
     }
 
     pub fn to_markdown(&self) -> String {
@@ -181,6 +204,30 @@ impl<'a> Comparison<'a> {
 
     /// Draws a differential flame graph.
     pub fn write_svg(&self, out: impl Write) -> io::Result<()> {
-        flame::write(self, out)
+        let title = text::headline(self);
+        self.differential().write_svg(&title, &self.basis.unit, out)
+    }
+
+    /// One page with the verdict, each run's time and that graph.
+    pub fn write_html(&self, out: impl Write) -> io::Result<()> {
+        let (mut document, unit) = (text::document(self), &self.basis.unit);
+        document.add(self.warnings.iter().map(|warning| Block::plain(format!("Warning: {warning}"))));
+        let per_ms = if unit.is_time() { 1e6 } else { self.units_per_ms };
+        let runs = self.basis.runs_ms.each_ref().map(|runs| runs.iter().map(|ms| ms * per_ms).collect());
+        let differential = self.differential();
+        let quantity = if self.time == Time::Wall { "Wall time" } else { unit.quantity() };
+        let mut chart = page::Chart::new(format!("{quantity} of each run"), unit, runs);
+        chart.add_flame_graph(&differential.tree, differential.ms.iter().map(|ms| ms.map(|ms| ms * per_ms)));
+        page::write_charts(&text::headline(self), &document, &[chart], out)
+    }
+
+    fn differential(&self) -> flame::Differential<'_> {
+        let changes = self.rows.iter().map(|row| (&*row.name, [row.base_ms, row.new_ms])).collect();
+        flame::Differential::of(
+            self.basis.sides,
+            [self.base.runs, self.new.runs],
+            &self.basis.matching,
+            &changes,
+        )
     }
 }

@@ -103,7 +103,7 @@ fn note_code(
     let Some(recording) = &profile.meta.recording else { return };
     for frame in profile.frames.iter().filter(|frame| frame.inline_depth == 0) {
         let library = profile.function(frame).library.map(|index| profile.libraries[index as usize].clone());
-        if let Some(key) = library.zip(frame.address)
+        if let Some(key) = library.zip(frame.function_start)
             && let Some(&hash) = recording.code_hashes.get(&key)
         {
             let seen = &mut all[names[frame.function as usize]];

@@ -37,7 +37,7 @@ pub fn runs(profile: &Profile) -> Vec<Run> {
         let times = || samples(profile).map(|sample| sample.time_ns);
         let end_ns = times().max().map_or(0, |last| last + profile.meta.interval_ns);
         runs.push(run(times().min().unwrap_or(0), end_ns, false));
-    } else {
+    } else if profile.counted().is_none() {
         clock_brief_runs(profile, &mut runs);
     }
     runs

@@ -6,18 +6,17 @@ use super::analysis::Change;
 use super::rows::{LAYOUT_NOTE, Row};
 use super::{Comparison, Time, Verdict};
 use crate::text::Column::{Detail, Extra, Name, Number};
-use crate::text::{Table, Terminal, count, duration};
+use crate::text::{Block, Document, Table, Unit, count};
 
 const MOST_ROWS: usize = 20;
 /// A change in wall time that the CPU time does not share is pointed out from this percentage.
 const NOTABLE_WALL_PERCENT: f64 = 5.0;
 
-pub fn render(comparison: &Comparison, terminal: Terminal) -> String {
-    let mut out = terminal.paragraph(colour(comparison.verdict).bold(), &headline(comparison));
-    for (label, side) in [("Base:", &comparison.base), ("New: ", &comparison.new)] {
-        out += &terminal
-            .paragraph(Style::new(), &format!("{label} {} ({})", side.name, count(side.runs, "run")));
-    }
+pub fn document(comparison: &Comparison) -> Document {
+    let mut document = Document::default();
+    let sides = [("Base:", &comparison.base), ("New: ", &comparison.new)]
+        .map(|(label, side)| Block::plain(format!("{label} {} ({})", side.name, count(side.runs, "run"))));
+    document.add([Block::Heading(colour(comparison.verdict), headline(comparison))].into_iter().chain(sides));
     let mut table = Table::new(vec![
         Extra("Base"),
         Extra("New"),
@@ -28,10 +27,10 @@ pub fn render(comparison: &Comparison, terminal: Terminal) -> String {
     for (index, (name, cells)) in totals(comparison).into_iter().enumerate() {
         table.push(
             if index == 0 { Style::new() } else { Style::new().dimmed() },
-            [&cells[..], &[name.to_owned()]].concat(),
+            [&cells[..], &[name]].concat(),
         );
     }
-    out.extend(["\n", &table.render(terminal)]);
+    document.add([Block::Table(table)]);
     if !comparison.rows.is_empty() {
         let columns = vec![
             Extra("Base"),
@@ -46,17 +45,13 @@ pub fn render(comparison: &Comparison, terminal: Terminal) -> String {
             let colour = if row.change_ms > 0.0 { AnsiColor::Red } else { AnsiColor::Green };
             table.push(
                 colour.on_default(),
-                [&cells(row)[..], &[row.name.clone(), row.origin.describe()]].concat(),
+                [&cells(comparison, row)[..], &[row.name.clone(), row.origin.describe()]].concat(),
             );
         }
-        out.extend(["\n", &table.render(terminal)]);
+        document.add([Block::Table(table)]);
     }
-    let notes = notes(comparison);
-    if !notes.is_empty() {
-        out.push('\n');
-    }
-    out.extend(notes.iter().map(|note| terminal.paragraph(Style::new(), note)));
-    out
+    document.add(notes(comparison).into_iter().map(Block::plain));
+    document
 }
 
 pub fn colour(verdict: Verdict) -> Style {
@@ -70,12 +65,13 @@ pub fn colour(verdict: Verdict) -> Style {
 
 pub fn headline(comparison: &Comparison) -> String {
     let (percent, basis) = (digits(comparison.change_percent.abs()), &comparison.basis);
-    let time = if comparison.time == Time::Wall { "wall time" } else { "CPU time" };
+    let time = if comparison.time == Time::Wall { "wall time" } else { basis.unit.quantity() };
+    let (less, differs) = if basis.unit.is_time() { ("less", "differs") } else { ("fewer", "differ") };
     let verdict = match comparison.verdict {
         Verdict::Regressed => format!("Regressed: {percent}% more {time}"),
-        Verdict::Improved => format!("Improved: {percent}% less {time}"),
+        Verdict::Improved => format!("Improved: {percent}% {less} {time}"),
         Verdict::Unchanged if basis.is_same => "Unchanged: both sides are the same recording".to_owned(),
-        Verdict::Unchanged => format!("Unchanged: {time} differs by only {percent}%"),
+        Verdict::Unchanged => format!("Unchanged: {time} {differs} by only {percent}%"),
         Verdict::Inconclusive if basis.is_timed_harness => {
             "Inconclusive: the sides need not have done the same work".to_owned()
         }
@@ -91,6 +87,7 @@ pub fn headline(comparison: &Comparison) -> String {
 fn waits_longer(comparison: &Comparison) -> bool {
     let beyond_cpu = comparison.wall.change_percent - comparison.cpu.change_percent.max(0.0);
     comparison.time == Time::Cpu
+        && comparison.basis.unit.is_time()
         && comparison.wall.is_significant()
         && beyond_cpu > NOTABLE_WALL_PERCENT
         && comparison.verdict != Verdict::Regressed
@@ -113,13 +110,17 @@ pub fn interval(percent: Option<[f64; 2]>) -> String {
 }
 
 /// A name with the cells for base, new, change and interval. The verdict goes by the first.
-pub fn totals(comparison: &Comparison) -> Vec<(&'static str, [String; 4])> {
-    let cells = |change: &Change| {
+pub fn totals(comparison: &Comparison) -> Vec<(String, [String; 4])> {
+    let Comparison { cpu, wall, basis, .. } = comparison;
+    let cells = |unit: &Unit, change: &Change| {
         let interval = interval(change.interval_percent);
-        [duration(change.base_ms), duration(change.new_ms), signed(change.change_percent), interval]
+        [unit.short(change.base_ms), unit.short(change.new_ms), signed(change.change_percent), interval]
     };
-    let Comparison { cpu, wall, .. } = comparison;
-    let rows = match (comparison.time, &comparison.basis.corrected) {
+    if !basis.unit.is_time() {
+        let events = (format!("{} (the verdict)", basis.unit.name()), cells(&basis.unit, cpu));
+        return vec![events, ("Wall time".into(), cells(&Unit::for_times_up_to(wall.base_ms), wall))];
+    }
+    let rows = match (comparison.time, &basis.corrected) {
         (Time::Wall, _) => vec![("Wall time (the verdict)", wall), ("CPU time", cpu)],
         (Time::Cpu, None) => vec![("CPU time (the verdict)", cpu), ("Wall time", wall)],
         (Time::Cpu, Some(corrected)) => vec![
@@ -128,7 +129,7 @@ pub fn totals(comparison: &Comparison) -> Vec<(&'static str, [String; 4])> {
             ("Wall time, with the machine's drift", wall),
         ],
     };
-    rows.into_iter().map(|(name, change)| (name, cells(change))).collect()
+    rows.into_iter().map(|(name, change)| (name.into(), cells(&basis.unit, change))).collect()
 }
 
 /// The largest changes either way, with the largest rise first.
@@ -141,9 +142,10 @@ pub fn shown_rows<'a>(comparison: &'a Comparison) -> Vec<&'a Row> {
 }
 
 /// Base, new, change and share of the whole.
-pub fn cells(row: &Row) -> [String; 4] {
-    let time = |ms: f64| if ms > 0.0 { duration(ms) } else { "none".to_owned() };
-    let change = format!("{}{}", if row.change_ms > 0.0 { "+" } else { "" }, duration(row.change_ms));
+pub fn cells(comparison: &Comparison, row: &Row) -> [String; 4] {
+    let unit = &comparison.basis.unit;
+    let time = |ms: f64| if ms > 0.0 { unit.short(ms) } else { "none".to_owned() };
+    let change = format!("{}{}", if row.change_ms > 0.0 { "+" } else { "" }, unit.short(row.change_ms));
     [time(row.base_ms), time(row.new_ms), change, signed(row.percent_of_whole)]
 }
 

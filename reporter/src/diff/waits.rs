@@ -25,13 +25,7 @@ pub fn as_work(profile: &Profile) -> Profile {
             let name = caller.map_or("[waiting]".into(), |caller| format!("[waiting in {caller}]").into());
             let function = functions.len() as u32;
             functions.push(Function { name, library: None, file: None, is_script: false });
-            frames.push(Frame {
-                function,
-                category: Category::Other,
-                address: None,
-                line: None,
-                inline_depth: 0,
-            });
+            frames.push(Frame::new(function, Category::Other));
             stacks.push(Stack { parent, frame: frames.len() as u32 - 1 });
             stacks.len() as StackIndex - 1
         });

@@ -20,7 +20,12 @@ pub fn of(sides: [&[Profile]; 2], runs: &[Vec<Vec<Run>>; 2]) -> Vec<String> {
             profile.meta.recording.as_ref().map(|r| format!("{} × {}", r.cpu_count, r.cpu_model))
         }),
         ("machine's system", |profile| profile.meta.recording.as_ref().map(|recording| recording.os.clone())),
-        ("sampling rate", |profile| Some(format!("{:.0} Hz", 1e9 / profile.meta.interval_ns.max(1) as f64))),
+        ("sampling rate", |profile| {
+            let interval_ns = profile.meta.interval_ns.max(1) as f64;
+            Some(profile.counted().map_or(format!("{:.0} Hz", 1e9 / interval_ns), |counted| {
+                format!("a period of {}", counted.events(interval_ns))
+            }))
+        }),
         ("recording mode", |profile| {
             Some(profile.meta.recording.as_ref().map_or("another profiler".into(), mode))
         }),

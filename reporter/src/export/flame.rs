@@ -6,10 +6,10 @@ use forkprof_profile::model::Category;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
-use super::folded::{for_each_stack, frame, microseconds};
+use super::folded::{for_each_stack, frame};
 use crate::call_tree::CallTree;
 use crate::select::Selection;
-use crate::text::{duration, ms, plain};
+use crate::text::{Unit, plain};
 
 const LONGEST_TITLE: usize = 100;
 
@@ -21,22 +21,21 @@ pub fn write_svg(selection: &Selection, out: impl Write) -> io::Result<()> {
             palette.insert(frame(node.name), colour);
         }
     }
-    let kind = selection.filter.time.phrase();
-    let subtitle = format!(
-        "{} {kind}. Click a frame to zoom; press Ctrl-F to search.",
-        duration(ms(selection.total_ns()))
-    );
-    let mut options = options(&selection.profile.meta.name, subtitle);
+    let subtitle =
+        format!("{}. Click a frame to zoom; press Ctrl-F to search.", plain(&selection.describe()));
+    let unit = selection.unit();
+    let mut options = options(&selection.profile.meta.name, subtitle, &unit);
     options.palette_map = Some(&mut palette);
-    let counts = |node: usize| Some(microseconds(tree.nodes[node].self_ns)).filter(|&time| time > 0);
+    let counts = |node: usize| Some(unit.whole_number(tree.nodes[node].self_ns)).filter(|&time| time > 0);
     draw(&tree, &mut options, |node| counts(node).map(|time| time.to_string()), out)
 }
 
-pub(crate) fn options<'a>(title: &str, subtitle: String) -> Options<'a> {
+pub(crate) fn options<'a>(title: &str, subtitle: String, unit: &Unit) -> Options<'a> {
     let mut options = Options::default();
     options.title = plain(title).chars().take(LONGEST_TITLE).collect();
     options.subtitle = Some(subtitle);
-    options.count_name = "µs".to_owned();
+    options.count_name =
+        if unit.is_time() { "µs".into() } else { unit.name().replace(|c: char| !c.is_alphanumeric(), "-") };
     // Otherwise one deep stack leaves the first screen empty.
     options.direction = Direction::Inverted;
     options.deterministic = true;

@@ -1,4 +1,4 @@
-//! Folded stacks: `program;caller;callee MICROSECONDS`.
+//! Folded stacks: `program;caller;callee MICROSECONDS`, or with a count of events.
 
 use std::io::{self, Write};
 
@@ -7,15 +7,11 @@ use crate::select::Selection;
 use crate::text::plain;
 
 pub fn write_folded(selection: &Selection, mut out: impl Write) -> io::Result<()> {
-    let tree = CallTree::by_program(selection);
-    for_each_stack(&tree, |node, stack| match microseconds(tree.nodes[node].self_ns) {
+    let (tree, unit) = (CallTree::by_program(selection), selection.unit());
+    for_each_stack(&tree, |node, stack| match unit.whole_number(tree.nodes[node].self_ns) {
         0 => Ok(()),
         time => writeln!(out, "{stack} {time}"),
     })
-}
-
-pub fn microseconds(ns: u64) -> u64 {
-    (ns + 500) / 1000
 }
 
 /// Visits each node with its folded stack.

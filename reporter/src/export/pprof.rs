@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::names::Numbering;
 use crate::select::Selection;
-use crate::text::plain;
+use crate::text::{Unit, plain};
 
 pub fn write_pprof(selection: &Selection, out: impl Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
@@ -28,10 +28,12 @@ fn build(selection: &Selection) -> Profile {
     for thread in &selection.threads {
         let names = (string(&thread.process.name), string(&thread.thread.name));
         for sample in &thread.samples {
-            *times.entry((names, sample.stack)).or_insert(0) += sample.weight_ns as i64;
+            *times.entry((names, sample.stack)).or_insert(0) += sample.weight_ns;
         }
     }
     let (program_key, thread_key) = (string("program"), string("thread"));
+    let counts = selection.unit();
+    let value = |ns: u64| if counts.is_time() { ns } else { counts.whole_number(ns) } as i64;
     let mut locations = Numbering::default();
     let sample = |(((program, thread), stack), ns)| {
         let stacks = std::iter::successors(Some(stack), |&stack| profile.stacks[stack as usize].parent);
@@ -40,14 +42,17 @@ fn build(selection: &Selection) -> Profile {
         let calls = frames.split_inclusive(|&frame| profile.frames[frame as usize].inline_depth == 0);
         Sample {
             location_id: calls.map(|frames| locations.number(frames.to_vec()) as u64 + 1).collect(),
-            value: vec![ns],
+            value: vec![value(ns)],
             label: vec![Label { key: program_key, text: program }, Label { key: thread_key, text: thread }],
         }
     };
     let sample = times.into_iter().map(sample).collect();
 
-    let kind = selection.filter.time.name();
-    let unit = ValueType { kind: string(kind), unit: string("nanoseconds") };
+    let (kind, unit) = match &counts {
+        Unit::Events(counted) => (&*counted.event, "count"),
+        _ => (selection.filter.time.name(), "nanoseconds"),
+    };
+    let unit = ValueType { kind: string(kind), unit: string(unit) };
     let function = |(id, function): (u64, &model::Function)| Function {
         id,
         name: string(&function.name),
@@ -70,7 +75,7 @@ fn build(selection: &Selection) -> Profile {
         time_nanos: (profile.meta.start_unix_ms * 1e6) as i64,
         duration_nanos: profile.processes.iter().map(|process| process.end_ns).max().unwrap_or(0) as i64,
         period_type: Some(unit),
-        period: profile.meta.interval_ns as i64,
+        period: value(profile.meta.interval_ns),
     }
 }
 

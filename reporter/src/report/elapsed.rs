@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::critical_path::Activity;
 use crate::select::Selection;
-use crate::text::{duration, ms};
+use crate::text::ms;
 use crate::timeline::Load;
 
 /// Waits of unknown kind get a note from this share of the time on.
@@ -54,7 +54,7 @@ pub fn note(selection: &Selection) -> Option<String> {
         format!(
             "{} is in waits of unknown kind, under [off-cpu]. They were too short to look at, or their process may \
              not be read.",
-            duration(ms(unknown_ns))
+            selection.unit().amount(ms(unknown_ns))
         )
     })
 }

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub(crate) use self::code::Charger;
 use crate::select::{NotFound, Selection};
-use crate::text::{Terminal, ms};
+use crate::text::{Table, Terminal, ms};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum View {
@@ -43,6 +43,9 @@ pub struct Report {
     view: &'static str,
     /// Which time the rows hold: `cpu`, `off-cpu` or `wall`.
     time: &'static str,
+    /// Of `total` here, and of `self` and `total` in the rows: `ms`, or the name of an event.
+    unit: String,
+    total: f64,
     #[serde(flatten)]
     elapsed: Option<elapsed::Elapsed>,
     cpu_ms: f64,
@@ -64,6 +67,9 @@ struct Row {
     name: String,
     self_ms: f64,
     total_ms: f64,
+    #[serde(rename = "self")]
+    own: f64,
+    total: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     library: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,6 +132,8 @@ pub enum Limit {
 }
 
 const SCREENFUL_ROWS: usize = 25;
+const UNSYMBOLICATED: &str = "This profile has addresses in place of names. Have samply add them with `samply record \
+                              --presymbolicate`, or open the profile with `samply load` and save it from the viewer.";
 
 impl Report {
     pub fn new(selection: &Selection, view: View, limit: Limit) -> Result<Self, NotFound> {
@@ -133,7 +141,7 @@ impl Report {
         let mut notes = recording.map(|recording| recording.notes.clone()).unwrap_or_default();
         let mut outside_ms = None;
         let ranked = |rows| rank(rows, limit);
-        let (name, (rows, hidden)) = match &view {
+        let (name, (mut rows, hidden)) = match &view {
             View::Function => ("function", ranked(code::by_function(selection))),
             View::Library => ("library", ranked(code::by_library(selection))),
             View::Line => ("line", ranked(code::by_line(selection))),
@@ -153,12 +161,18 @@ impl Report {
         };
         let is_wall = selection.filter.time.is_wall();
         notes.extend(is_wall.then(|| elapsed::note(selection)).flatten());
-        let coverage = &selection.coverage;
+        notes.extend(selection.profile.meta.is_unsymbolicated.then(|| UNSYMBOLICATED.to_owned()));
+        let (coverage, unit) = (&selection.coverage, selection.unit());
+        for row in &mut rows {
+            (row.own, row.total) = (unit.number(row.self_ms), unit.number(row.total_ms));
+        }
         Ok(Self {
             schema: 1,
             name: selection.profile.meta.name.clone(),
             view: name,
             time: selection.filter.time.name(),
+            unit: unit.name().into(),
+            total: unit.number(ms(selection.total_ns())),
             elapsed: is_wall.then(|| elapsed::Elapsed::of(selection)),
             cpu_ms: ms(coverage.cpu_ns),
             off_cpu_ms: ms(selection.off_cpu_ns),
@@ -174,12 +188,24 @@ impl Report {
                 filter: selection.filter.clone(),
                 hidden,
                 whole_ms: ms(selection.total_ns()),
+                description: selection.describe(),
+                unit,
+                clock: selection.clock(),
             },
         })
     }
 
     pub fn to_text(&self, terminal: Terminal) -> String {
-        text::render(self, terminal)
+        text::document(self).to_text(terminal)
+    }
+
+    pub fn to_markdown(&self) -> String {
+        text::markdown(self)
+    }
+
+    /// Each test's name with its main reason, or else its hottest function.
+    pub(crate) fn reasons(self) -> impl Iterator<Item = (String, String)> {
+        self.rows.into_iter().filter_map(|row| Some((row.name, row.split.reason.or(row.hottest)?)))
     }
 
     /// The share of the time that is outside any test, with `View::Test`.
@@ -196,12 +222,12 @@ impl Report {
     }
 
     /// The rows that have time of their own, if there are any.
-    pub(crate) fn into_table(mut self, terminal: Terminal) -> Option<String> {
+    pub(crate) fn into_table(mut self) -> Option<Table> {
         self.rows.retain(|row| row.self_ms > 0.0);
         self.rows
             .iter_mut()
             .for_each(|row| row.split = Split { reason: row.split.reason.take(), ..Split::default() });
-        (!self.rows.is_empty()).then(|| text::table(&self).render(terminal))
+        (!self.rows.is_empty()).then(|| text::table(&self))
     }
 }
 

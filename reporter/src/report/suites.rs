@@ -11,10 +11,12 @@ use crate::command_lines::brief;
 use crate::critical_path::Stretch;
 use crate::select::{Selection, Time, WaitStacks, wall};
 use crate::suites::{Owner, Ownership};
-use crate::text::{duration, ms};
+use crate::text::ms;
 
 /// A test of fewer samples may have no frame by chance, and no build would change that.
 const NOTABLE_INTERVALS: u64 = 2;
+/// A function is a test's main reason only with one part in this many of its work.
+const NOTABLE_PARTS: u64 = 10;
 const CUT_NAMES: &str = "A name that ends in … is cut: only its thread's name is known, and tests that begin alike \
                          share the row. Build with debug info, or run them with nextest.";
 
@@ -62,9 +64,9 @@ fn by_samples(selection: &Selection) -> Tests {
     let (rows, mut notes): (Vec<_>, _) = (times.into_iter().map(row).collect(), Vec::new());
     if unclear_ns > selection.total_ns() / 100 {
         notes.push(format!(
-            "{} of the time outside is that of shared threads or programs while several tests ran, so it cannot be \
+            "Of what is outside, {} is that of shared threads or programs while several tests ran, so it cannot be \
              told apart. Run one test at a time to place it.",
-            duration(ms(unclear_ns))
+            selection.unit().amount(ms(unclear_ns))
         ));
     }
     if !timeline.has_waits && !rows.is_empty() {
@@ -142,7 +144,14 @@ fn by_elapsed_time(selection: &Selection, stacks: &WaitStacks) -> Tests {
 fn work_reason(charger: &Charger, samples: &[Sample]) -> String {
     let own =
         |sample: &Sample| Some((charger.name(charger.own_callers(sample.stack).next()?), sample.weight_ns));
+    // Nearly all the time may be in library code that none of the user's functions has called.
+    let is_notable = |function: &&str| {
+        let ns: u64 =
+            samples.iter().filter_map(own).filter(|(name, _)| name == function).map(|(_, ns)| ns).sum();
+        ns >= samples.iter().map(|sample| sample.weight_ns).sum::<u64>() / NOTABLE_PARTS
+    };
     largest(samples.iter().filter_map(own))
+        .filter(is_notable)
         .map_or("computes".into(), |function| format!("computes in {function}"))
 }
 

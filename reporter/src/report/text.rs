@@ -1,4 +1,4 @@
-//! A report for a terminal.
+//! A report for a terminal, and as Markdown.
 
 use anstyle::{AnsiColor, Style};
 
@@ -6,7 +6,8 @@ use super::{Report, Row, Split, View, trees};
 use crate::names::base_name;
 use crate::select::{Filter, Time};
 use crate::text::Column::{self, Detail, Extra, Line, Name, Number};
-use crate::text::{Table, Terminal, count, duration, percent};
+use crate::text::markdown::{code, whole_code};
+use crate::text::{Block, Document, Table, Unit, count, percent, titled};
 
 /// What the text needs beyond the JSON.
 #[derive(Debug)]
@@ -16,61 +17,57 @@ pub struct Layout {
     pub hidden: usize,
     /// All the selected time.
     pub whole_ms: f64,
+    pub description: String,
+    /// For weights, and for wall times.
+    pub unit: Unit,
+    pub clock: Unit,
 }
 
 /// A row with this share of the time is highlighted.
 const HOT_SHARE: f64 = 0.1;
 
-pub fn render(report: &Report, terminal: Terminal) -> String {
-    let whole = report.layout.whole_ms;
-    let mut out = terminal.paragraph(Style::new().bold(), &headline(report, whole));
-    out.push('\n');
-    if report.rows.is_empty() {
-        out += &terminal.paragraph(Style::new(), why_empty(report));
-    } else {
-        out += &table(report).render(terminal);
-    }
-    let footnotes = footnotes(report, whole);
-    if !footnotes.is_empty() {
-        out.push('\n');
-    }
-    out.extend(footnotes.iter().map(|note| terminal.paragraph(Style::new().dimmed(), note)));
-    out
+pub fn document(report: &Report) -> Document {
+    let mut document = Document::default();
+    document.add([Block::Heading(Style::new(), headline(report))]);
+    document.add([match report.rows.is_empty() {
+        true => Block::plain(why_empty(report).into()),
+        false => Block::Table(table(report)),
+    }]);
+    document.add(footnotes(report, str::to_owned).into_iter().chain(report.notes.clone()).map(Block::dim));
+    document
 }
 
-fn headline(report: &Report, whole: f64) -> String {
-    let filter = &report.layout.filter;
-    let mut line = format!("{} {}", duration(whole), filter.time.phrase());
-    if !filter.programs.is_empty() {
-        line += &format!(" in {}", filter.programs.join(", "));
-    }
-    for (what, names) in
-        [("commands with", &filter.commands), ("the thread", &filter.threads), ("the test", &filter.tests)]
-    {
-        if !names.is_empty() {
-            line += &format!(" in {what} {}", names.join(", "));
-        }
-    }
-    if let Some(region) = &filter.region {
-        line += &format!(" in the region {region}");
-    }
+pub fn markdown(report: &Report) -> String {
+    let body =
+        if report.rows.is_empty() { format!("{}\n", why_empty(report)) } else { table(report).to_markdown() };
+    // The headline and the notes may hold names from the profiled program.
+    let notes = footnotes(report, code)
+        .into_iter()
+        .chain(report.notes.iter().map(|note| format!("> {}", whole_code(note))));
+    format!(
+        "### {}\n\n{body}{}",
+        whole_code(&headline(report)),
+        String::from_iter(notes.map(|note| format!("\n{note}\n")))
+    )
+}
+
+fn headline(report: &Report) -> String {
+    let mut line = report.layout.description.clone();
     if let Some(elapsed) = &report.elapsed {
-        line += &format!(
-            ", with {:.1} cores busy on average and none for {}",
-            elapsed.busy_cores,
-            duration(elapsed.idle_ms)
-        );
+        let idle = report.layout.clock.amount(elapsed.idle_ms);
+        line += &format!(", with {:.1} cores busy on average and none for {idle}", elapsed.busy_cores);
     }
     if report.name.is_empty() { line } else { format!("{}: {line}", report.name) }
 }
 
 pub fn table(report: &Report) -> Table {
-    let (view, whole) = (&report.layout.view, report.layout.whole_ms);
+    let Layout { view, unit, clock, .. } = &report.layout;
+    let whole = report.layout.whole_ms;
     let has_forks = *view != View::Process && report.rows.iter().any(|row| row.forks.is_some());
     let has_split = report.rows.iter().any(|row| row.split.cpu_ms.is_some());
-    let mut table = Table::new(columns(view, report.elapsed.is_some(), has_split, has_forks));
+    let mut table = Table::new(columns(&report.layout, report.elapsed.is_some(), has_split, has_forks));
     let guides = trees::guides(&report.rows, *view == View::Process);
-    let time = |ms: f64| [format!("{ms:.1}"), percent(ms, whole)];
+    let time = |ms: f64| [unit.cell(ms), percent(ms, whole)];
     for (row, guide) in report.rows.iter().zip(guides) {
         let mut cells = match view {
             View::Function | View::Library | View::Line | View::Region => {
@@ -81,22 +78,27 @@ pub fn table(report: &Report) -> Table {
             View::Process => Vec::new(),
         };
         let number = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
-        let tenths = |ms: Option<f64>| ms.map(|ms| format!("{ms:.1}")).unwrap_or_default();
+        let cell = |unit: &Unit, ms: Option<f64>| ms.map(|ms| unit.cell(ms)).unwrap_or_default();
         let per_run = row.runs.filter(|&runs| runs > 0).map(|runs| row.self_ms / runs as f64);
         match view {
-            View::Program => cells.extend([number(row.runs), tenths(per_run)]),
-            View::Command | View::Region => cells.extend([number(row.runs), tenths(row.wall_ms)]),
+            View::Program => cells.extend([number(row.runs), cell(unit, per_run)]),
+            View::Command | View::Region => cells.extend([number(row.runs), cell(clock, row.wall_ms)]),
             View::Process => {
-                cells.extend([row.start_ms, row.wall_ms, Some(row.self_ms), Some(row.total_ms)].map(tenths));
+                cells.extend([
+                    cell(clock, row.start_ms),
+                    cell(clock, row.wall_ms),
+                    unit.cell(row.self_ms),
+                    unit.cell(row.total_ms),
+                ]);
                 cells.push(number(row.runs.or(row.forks).filter(|&count| count > 1)));
             }
             View::Test if has_split => {
                 let Split { cpu_ms, programs_ms, waits_ms, fixtures_ms, .. } = row.split;
-                let whole_ms = |ms: Option<f64>| {
-                    ms.filter(|&ms| ms >= 0.5).map(|ms| format!("{ms:.0}")).unwrap_or_default()
-                };
                 cells.truncate(1);
-                cells.extend([cpu_ms, programs_ms, waits_ms, fixtures_ms].map(whole_ms));
+                cells.extend(
+                    [cpu_ms, programs_ms, waits_ms, fixtures_ms]
+                        .map(|ms| cell(unit, ms.filter(|&ms| ms >= 0.5))),
+                );
             }
             _ => {}
         }
@@ -112,24 +114,35 @@ pub fn table(report: &Report) -> Table {
     table
 }
 
-fn columns(view: &View, is_wall: bool, has_split: bool, has_forks: bool) -> Vec<Column> {
-    let own_and_total = [Number("Self ms"), Extra("Self"), Number("Total ms"), Extra("Total")];
-    let total_and_own = [Number("Total ms"), Extra("Total"), Number("Self ms"), Extra("Self")];
-    let time = [Number(if is_wall { "Elapsed ms" } else { "Time ms" }), Extra("Share")];
+fn columns(
+    Layout { view, unit, clock, .. }: &Layout,
+    is_wall: bool,
+    has_split: bool,
+    has_forks: bool,
+) -> Vec<Column> {
+    let (own, total, wall) = (titled!(unit, "Self"), titled!(unit, "Total"), titled!(clock, "Wall"));
+    let own_and_total = [Number(own), Extra("Self"), Number(total), Extra("Total")];
+    let total_and_own = [Number(total), Extra("Total"), Number(own), Extra("Self")];
+    let (time, per_run) = match unit {
+        Unit::Events(_) => ("Count", "Per run"),
+        _ if is_wall => (titled!(unit, "Elapsed"), titled!(unit, "Per run")),
+        _ => (titled!(unit, "Time"), titled!(unit, "Per run")),
+    };
+    let time = [Number(time), Extra("Share")];
     let (times, rest): (&[Column], &[Column]) = match view {
         View::Function => (&own_and_total, &[Name("Function"), Detail("In")]),
         View::Library => (&own_and_total, &[Name("Library")]),
         View::Line => (&own_and_total, &[Name("Line"), Detail("Function")]),
-        View::Region => (&own_and_total, &[Extra("Runs"), Extra("Wall ms"), Name("Region")]),
-        View::Program => (&time, &[Number("Runs"), Extra("ms/run"), Name("Program")]),
-        View::Command => (&time, &[Extra("Runs"), Extra("Wall ms"), Line("Command")]),
+        View::Region => (&own_and_total, &[Extra("Runs"), Extra(wall), Name("Region")]),
+        View::Program => (&time, &[Number("Runs"), Extra(per_run), Name("Program")]),
+        View::Command => (&time, &[Extra("Runs"), Extra(wall), Line("Command")]),
         View::Thread => (&time, &[Name("Thread"), Detail("Program")]),
         View::Process => (
             &[
-                Extra("Start ms"),
-                Number("Wall ms"),
-                Extra(if is_wall { "Self ms" } else { "CPU ms" }),
-                Number("Total ms"),
+                Extra(titled!(clock, "Start")),
+                Number(wall),
+                Extra(if is_wall || !unit.is_time() { own } else { titled!(unit, "CPU") }),
+                Number(total),
             ],
             &[Number("Count"), Line("Process")],
         ),
@@ -197,7 +210,8 @@ fn why_empty(report: &Report) -> &'static str {
     }
 }
 
-fn footnotes(report: &Report, whole: f64) -> Vec<String> {
+fn footnotes(report: &Report, quote: fn(&str) -> String) -> Vec<String> {
+    let (whole, unit) = (report.layout.whole_ms, &report.layout.unit);
     let mut notes = Vec::new();
     if report.layout.hidden > 0 {
         notes.push(format!(
@@ -212,17 +226,21 @@ fn footnotes(report: &Report, whole: f64) -> Vec<String> {
         let share = percent(outside, whole);
         notes.push(format!(
             "Outside any test, such as compiling and start-up: {} ({share}).",
-            duration(outside)
+            unit.short(outside)
         ));
     }
     if report.off_cpu_ms > 0.0 && matches!(report.layout.filter.time, Time::Cpu) {
         notes.push(format!(
             "Threads were also blocked for {}; --off-cpu shows where.",
-            duration(report.off_cpu_ms)
+            unit.short(report.off_cpu_ms)
         ));
     }
+    let stackless = match unit.is_time() {
+        true => "of the CPU time has no stack".into(),
+        false => format!("of the {} have no stack", quote(unit.name())),
+    };
     let shares = [
-        (if report.cpu_ms > 0.0 { 1.0 - report.stack_share } else { 0.0 }, "of the CPU time has no stack"),
+        (if report.cpu_ms > 0.0 { 1.0 - report.stack_share } else { 0.0 }, &*stackless),
         (report.truncated_share, "of the stacks are truncated"),
         (report.unnamed_share, "of the frames have no name"),
     ];
@@ -235,6 +253,5 @@ fn footnotes(report: &Report, whole: f64) -> Vec<String> {
     if !gaps.is_empty() {
         notes.push(gaps.join("; ") + ".");
     }
-    notes.extend(report.notes.iter().cloned());
     notes
 }

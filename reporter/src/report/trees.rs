@@ -2,26 +2,32 @@
 
 use std::cmp::Reverse;
 
-use forkprof_profile::model::Category;
+use forkprof_profile::model::{Category, Profile};
+use rustc_hash::FxHashSet;
 
 use super::{Limit, Row};
 use crate::call_tree::CallTree;
-use crate::select::{NotFound, Selection};
-use crate::text::plain;
+use crate::library_code::library_functions;
+use crate::select::{NotFound, Selection, find_function};
 
 /// By default a tree shows the nodes that hold at least one part in this many.
 const SCREENFUL_PARTS: u64 = 100;
-const PLUMBING: [&str; 6] = ["std::", "core::", "alloc::", "test::", "fn(", "__rust_"];
-const SHORTEST_FOLDED_CHAIN: usize = 4;
+/// A frame only passes a call on if one callee has this share of its time.
+const PASSED_SHARE: f64 = 0.98;
+const FEWEST_FOLDED: usize = 3;
 
 pub fn callees(selection: &Selection, limit: Limit) -> (Vec<Row>, usize) {
-    rows(&CallTree::by_program(selection), limit)
+    let tree = CallTree::by_program(selection);
+    rows(selection.profile, &tree, limit, |node| tree.nodes[node].self_ns)
 }
 
 /// Each row holds the function's time when called that way: its own as self, and all as total.
 pub fn callers(selection: &Selection, function: &str, limit: Limit) -> Result<(Vec<Row>, usize), NotFound> {
     let calls = CallTree::by_program(selection);
-    let function = find(&calls, function)?;
+    let function = find_function(
+        calls.nodes.iter().filter(|node| node.parent.is_some()).map(|node| node.name),
+        function,
+    )?;
     let totals = calls.totals();
     // A recursive function is seen from its outermost call.
     let mut outermost: Vec<Option<usize>> = Vec::with_capacity(calls.nodes.len());
@@ -48,39 +54,16 @@ pub fn callers(selection: &Selection, function: &str, limit: Limit) -> Result<(V
             inverted.nodes[node].self_ns += totals[call];
         }
     }
-    Ok(rows_with(&inverted, limit, |node| inverted_own_ns[node]))
-}
-
-/// The function with exactly that name, or else the only one with it in its name.
-fn find<'a>(tree: &CallTree<'a>, wanted: &str) -> Result<&'a str, NotFound> {
-    let functions = tree.nodes.iter().filter(|node| node.parent.is_some()).map(|node| node.name);
-    let mut matches: Vec<&str> = functions.filter(|name| name.contains(wanted)).collect();
-    matches.sort_unstable_by_key(|name| (name.len(), *name));
-    matches.dedup();
-    let is_unqualified = |name: &&&str| {
-        let path =
-            name.split_once('(').filter(|_| name.ends_with([')', 't'])).map_or(**name, |(path, _)| path);
-        path.strip_suffix(wanted).is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.']))
-    };
-    let unqualified: Vec<&&str> = matches.iter().filter(is_unqualified).collect();
-    let problem = match (matches.as_slice(), unqualified.as_slice()) {
-        ([first, ..], _) if *first == wanted => return Ok(first),
-        ([only], _) | (_, &[only]) => return Ok(only),
-        ([], _) => format!("no sampled function has `{wanted}` in its name"),
-        (many, _) => {
-            let some = many[..many.len().min(8)].join("`, `");
-            format!("{} functions have `{wanted}` in their name; choose one, such as `{some}`", many.len())
-        }
-    };
-    Err(NotFound(plain(&problem).into_owned()))
-}
-
-fn rows(tree: &CallTree, limit: Limit) -> (Vec<Row>, usize) {
-    rows_with(tree, limit, |node| tree.nodes[node].self_ns)
+    Ok(rows(selection.profile, &inverted, limit, |node| inverted_own_ns[node]))
 }
 
 /// Also returns the number of nodes left out.
-fn rows_with(tree: &CallTree, limit: Limit, self_ns: impl Fn(usize) -> u64) -> (Vec<Row>, usize) {
+fn rows(
+    profile: &Profile,
+    tree: &CallTree,
+    limit: Limit,
+    self_ns: impl Fn(usize) -> u64,
+) -> (Vec<Row>, usize) {
     let totals = tree.totals();
     // The sort is stable, so a node ranks before its children and the kept ones form a tree.
     let mut heaviest: Vec<usize> = (0..totals.len()).filter(|&node| totals[node] > 0).collect();
@@ -98,36 +81,56 @@ fn rows_with(tree: &CallTree, limit: Limit, self_ns: impl Fn(usize) -> u64) -> (
         ..Row::new(tree.nodes[node].name, self_ns(node), totals[node])
     };
     let rows = tree.walk(&totals, |node| kept[node]).into_iter().map(row).collect();
-    (if limit == Limit::Screenful { without_plumbing(rows) } else { rows }, heaviest.len() - count)
+    (if limit == Limit::Screenful { with_chains_folded(profile, rows) } else { rows }, heaviest.len() - count)
 }
 
-/// Gives one row to each chain of frames that only pass a call on. Rust has dozens above each thread.
-fn without_plumbing(rows: Vec<Row>) -> Vec<Row> {
-    let is_plumbing = |row: &Row| {
-        let name = row.name.trim_start_matches('<');
-        row.self_ms == 0.0 && PLUMBING.iter().any(|start| name.starts_with(start))
+/// Gives one row to the frames in a chain that only pass a call on. The chain keeps its ends, its labels, and the
+/// user's own functions where they call a library or are called by one.
+fn with_chains_folded(profile: &Profile, rows: Vec<Row>) -> Vec<Row> {
+    let functions = profile.functions.iter().zip(library_functions(profile));
+    let own: FxHashSet<&str> =
+        functions.filter(|(_, is_library)| !is_library).map(|(function, _)| &*function.name).collect();
+    let is_own = |row: &Row| own.contains(&*row.name);
+    // The rest of such a frame's time may be in a small branch, which must then have no row.
+    let passes_on = |index: usize| {
+        let (row, below) = (&rows[index], &rows[index + 1..]);
+        let mut callees = below
+            .iter()
+            .take_while(|callee| callee.depth > row.depth)
+            .filter(|callee| callee.depth == row.depth.map(|depth| depth + 1));
+        callees.next().is_some_and(|callee| callee.total_ms >= PASSED_SHARE * row.total_ms)
+            && callees.next().is_none()
     };
-    let passes_on =
-        |a: &Row, b: &Row| is_plumbing(a) && is_plumbing(b) && a.total_ms == b.total_ms && b.depth > a.depth;
+    let is_foldable = |index: usize| {
+        let [Some(caller), Some(row), Some(callee)] =
+            [index.wrapping_sub(1), index, index + 1].map(|index| rows.get(index))
+        else {
+            return false;
+        };
+        let is_landmark = row.name.starts_with('[') || is_own(row) && !(is_own(caller) && is_own(callee));
+        !is_landmark && passes_on(index - 1) && passes_on(index) && caller.depth < row.depth
+    };
+    let marked = Vec::from_iter(rows.iter().zip((0..rows.len()).map(is_foldable)));
     let mut shown = Vec::new();
     // The new depth of the latest row at each old one.
     let mut depths: Vec<usize> = Vec::new();
-    for chain in rows.chunk_by(passes_on) {
-        let is_long = chain.len() >= SHORTEST_FOLDED_CHAIN;
-        for (index, row) in chain.iter().enumerate() {
+    for chain in marked.chunk_by(|a, b| a.1 && b.1) {
+        let is_long = chain.len() >= FEWEST_FOLDED;
+        for (index, (row, _)) in chain.iter().enumerate() {
             depths.truncate(row.depth.unwrap_or(0));
-            let is_folded = is_long && index > 0;
-            depths.push(depths.last().map_or(0, |parent| parent + usize::from(!is_folded)));
-            if !is_folded {
-                let name = if is_long {
-                    format!("… {} frames of Rust's library", chain.len())
-                } else {
-                    row.name.clone()
+            let is_hidden = is_long && index > 0;
+            depths.push(depths.last().map_or(0, |parent| parent + usize::from(!is_hidden)));
+            if !is_hidden {
+                let (name, self_ms) = match is_long {
+                    true => {
+                        (format!("… {} frames", chain.len()), chain.iter().map(|(row, _)| row.self_ms).sum())
+                    }
+                    false => (row.name.clone(), row.self_ms),
                 };
                 shown.push(Row {
                     name,
                     depth: depths.last().copied(),
-                    self_ms: row.self_ms,
+                    self_ms,
                     total_ms: row.total_ms,
                     ..Row::default()
                 });

@@ -55,9 +55,9 @@ impl Time {
     /// What follows an amount of it in a sentence.
     pub(crate) fn phrase(&self) -> &'static str {
         match self {
-            Self::Cpu => "of CPU time",
-            Self::Blocked => "blocked",
-            Self::Wall(_) => "of elapsed time",
+            Self::Cpu => " of CPU time",
+            Self::Blocked => " blocked",
+            Self::Wall(_) => " of elapsed time",
         }
     }
 }
@@ -89,6 +89,19 @@ impl Filter {
                 .any(|list| !list.is_empty())
     }
 
+    /// What follows an amount in a sentence, such as ` in cc1`.
+    pub(crate) fn describe(&self) -> String {
+        let lists = [
+            ("", &self.programs[..]),
+            ("commands with ", &self.commands),
+            ("the thread ", &self.threads),
+            ("the test ", &self.tests),
+            ("the region ", self.region.as_slice()),
+        ];
+        let given = lists.into_iter().filter(|(_, names)| !names.is_empty());
+        given.map(|(what, names)| format!(" in {what}{}", names.join(", "))).collect()
+    }
+
     pub(super) fn keeps(&self, process: &ProcessTrack) -> bool {
         self.programs.is_empty() || self.programs.iter().any(|name| is_named(&process.name, name))
     }
@@ -102,6 +115,15 @@ impl Filter {
     }
 
     pub(super) fn check_names(&self, profile: &Profile, tree: &ProcessTree) -> Result<(), NotFound> {
+        if let Some(counted) = profile.counted()
+            && (matches!(self.time, Time::Blocked) || self.time.is_wall() && !counted.follows_time)
+        {
+            let problem = format!(
+                "the profile counts {}, and holds no time; record again without --event",
+                counted.event
+            );
+            return Err(NotFound(plain(&problem).into_owned()));
+        }
         let programs = || profile.processes.iter().map(|process| &*process.name);
         if let Some(name) = self.programs.iter().find(|name| !programs().any(|known| is_named(known, name))) {
             return Err(NotFound::among("program", name, programs(), "it has no processes"));

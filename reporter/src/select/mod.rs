@@ -1,6 +1,7 @@
 //! The part of a profile that a view is about.
 
 mod filter;
+mod functions;
 pub(crate) mod regions;
 pub(crate) mod wall;
 
@@ -14,11 +15,13 @@ use forkprof_profile::model::{
 use rustc_hash::FxHashSet;
 
 pub use self::filter::{Filter, NotFound, Time};
+pub(crate) use self::functions::find_function;
 use self::regions::Span;
 pub use self::wall::WaitStacks;
 use crate::critical_path::{PathFinder, Stretch};
 use crate::process_tree::{Process, ProcessTree};
 use crate::suites::{Ownership, Suites};
+use crate::text::{Unit, ms};
 use crate::timeline::Timeline;
 
 /// The samples that pass a [`Filter`].
@@ -231,6 +234,26 @@ impl<'a> Selection<'a> {
 
     pub(crate) fn total_ns(&self) -> u64 {
         self.self_ns.iter().sum()
+    }
+
+    /// For times. It is the same in all views of the whole profile.
+    pub(crate) fn clock(&self) -> Unit {
+        let end_ns = self.profile.processes.iter().map(|process| process.end_ns).max().unwrap_or(0);
+        let is_by_weight = self.filter.is_narrow() && self.profile.counted().is_none();
+        Unit::for_times_up_to(ms(if is_by_weight { self.total_ns() } else { end_ns }))
+    }
+
+    /// For the weights of the selected samples.
+    pub(crate) fn unit(&self) -> Unit {
+        let counted = self.profile.counted().filter(|_| !self.filter.time.is_wall());
+        counted.map_or_else(|| self.clock(), |counted| Unit::Events(counted.clone()))
+    }
+
+    /// Such as `12.0 ms of CPU time in cc1`.
+    pub(crate) fn describe(&self) -> String {
+        let unit = self.unit();
+        let kind = if unit.is_time() { self.filter.time.phrase() } else { "" };
+        format!("{}{kind}{}", unit.amount(ms(self.total_ns())), self.filter.describe())
     }
 
     /// The selected time of a process that [`Self::processes`] lists.

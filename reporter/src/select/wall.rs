@@ -32,7 +32,7 @@ impl WaitStacks {
                 is_script: false,
             });
             let function = profile.functions.len() as u32 - 1;
-            profile.frames.push(Frame { function, category, address: None, line: None, inline_depth: 0 });
+            profile.frames.push(Frame::new(function, category));
             profile.frames.len() as u32 - 1
         };
         let category = |kind| if kind == WaitKind::NotSampled { Category::NoStack } else { Category::OffCpu };

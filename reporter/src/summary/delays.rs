@@ -12,7 +12,7 @@ use crate::critical_path::{Activity, Stretch};
 use crate::report::Charger;
 use crate::select::Selection;
 use crate::suites::Ownership;
-use crate::text::{Column, Table, Terminal, duration, ms, percent};
+use crate::text::{Column, Table, ms, percent, titled};
 use crate::timeline::{Load, part_of};
 
 /// A finding is told if it takes this long and one part in so many of the elapsed time, or else the longer time.
@@ -33,12 +33,7 @@ const MOST_STEPS: usize = 4;
 
 /// The commands with the most time on the path. Those whose brief names are alike share a row.
 /// `beside_tests` leaves out the tests and their runners, and gives a table only if the rest has that share.
-pub fn commands(
-    wall: &Selection,
-    count: usize,
-    beside_tests: Option<f64>,
-    terminal: Terminal,
-) -> Option<String> {
+pub fn commands(wall: &Selection, count: usize, beside_tests: Option<f64>) -> Option<Table> {
     let (tasks, mut own_ns) = (&wall.timeline().tasks, vec![0; wall.tree.processes.len()]);
     let runners: FxHashSet<_> = wall.suites().spans().map(|(task, ..)| tasks[task].main).collect();
     for Stretch { task, span, ns, .. } in &wall.path {
@@ -66,7 +61,7 @@ pub fn commands(
     let mut rows: Vec<_> = by_name.into_iter().collect();
     rows.sort_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
     let columns = [
-        Column::Number("Elapsed ms"),
+        Column::Number(titled!(wall.unit(), "Elapsed")),
         Column::Extra("Share"),
         Column::Extra("Runs"),
         Column::Line("Held up by"),
@@ -75,10 +70,10 @@ pub fn commands(
     for (name, (ns, runs)) in rows.iter().take(count) {
         table.push(
             Style::new(),
-            vec![format!("{:.1}", ms(*ns)), percent(ms(*ns), whole_ms), runs.to_string(), name.clone()],
+            vec![wall.unit().cell(ms(*ns)), percent(ms(*ns), whole_ms), runs.to_string(), name.clone()],
         );
     }
-    (!rows.is_empty()).then(|| table.render(terminal))
+    (!rows.is_empty()).then_some(table)
 }
 
 /// The few commands that ran one after another, if the run falls into such steps.
@@ -94,8 +89,8 @@ pub fn steps(wall: &Selection) -> Option<String> {
     let has_depth = steps.iter().any(|&step| wall.process_ns(step) < total_ns[step] / 2);
     let describe = |&step: &usize| {
         let sleep = is_notable(asleep_ns[step], whole_ns) && asleep_ns[step] < total_ns[step] / 10 * 9;
-        let sleep = sleep.then(|| format!(", of which {} is sleep", duration(ms(asleep_ns[step]))));
-        format!("`{}` {}{}", name_of(wall, step), duration(ms(total_ns[step])), sleep.unwrap_or_default())
+        let sleep = sleep.then(|| format!(", of which {} is sleep", time(wall, asleep_ns[step])));
+        format!("`{}` {}{}", name_of(wall, step), time(wall, total_ns[step]), sleep.unwrap_or_default())
     };
     ((2..=MOST_STEPS).contains(&steps.len()) && covered_ns >= whole_ns / 4 * 3 && has_depth)
         .then(|| format!("First {}.", steps.iter().map(describe).collect::<Vec<_>>().join("; then ")))
@@ -117,8 +112,8 @@ pub fn sleep(wall: &Selection) -> Option<String> {
             .or_default() += ns;
     }
     let (place, ns) = named.into_iter().max_by(|a, b| (a.1, &b.0).cmp(&(b.1, &a.0)))?;
-    let part = if ns < asleep_ns / 20 * 19 { format!(", {} of it", duration(ms(ns))) } else { String::new() };
-    Some(format!("The run slept for {}{part} in `{place}`.", duration(ms(asleep_ns))))
+    let part = if ns < asleep_ns / 20 * 19 { format!(", {} of it", time(wall, ns)) } else { String::new() };
+    Some(format!("The run slept for {}{part} in `{place}`.", time(wall, asleep_ns)))
 }
 
 pub fn queueing(wall: &Selection) -> Option<String> {
@@ -126,7 +121,7 @@ pub fn queueing(wall: &Selection) -> Option<String> {
         wall.path.iter().filter(|stretch| matches!(stretch.activity, Activity::Waiting(WaitKind::Cpu, _)));
     let ns: u64 = queued.map(|stretch| stretch.ns).sum();
     (ns >= NOTABLE_NS.max(wall.total_ns() / QUEUED_PARTS)).then(|| {
-        format!("It waited {} for a CPU, since the machine had more to run than cores.", duration(ms(ns)))
+        format!("It waited {} for a CPU, since the machine had more to run than cores.", time(wall, ns))
     })
 }
 
@@ -153,9 +148,9 @@ pub fn one_core(wall: &Selection, cpu_count: u32) -> Option<String> {
     Some(match length_ns == run.end - run.start {
         true => format!("At most one of {cpu_count} cores was busy throughout."),
         false => format!(
-            "At most one of {cpu_count} cores was busy from {:.1} s to {:.1} s{during}.",
-            ms(span.start - run.start) / 1e3,
-            ms(span.end - run.start) / 1e3
+            "At most one of {cpu_count} cores was busy from {} to {}{during}.",
+            time(wall, span.start - run.start),
+            time(wall, span.end - run.start)
         ),
     })
 }
@@ -178,8 +173,12 @@ pub fn repeats(wall: &Selection) -> Option<String> {
     Some(format!(
         "`{}` ran {runs} times with the same arguments, for {} in all.",
         brief(line),
-        duration(ms(ns))
+        time(wall, ns)
     ))
+}
+
+fn time(wall: &Selection, ns: u64) -> String {
+    wall.unit().amount(ms(ns))
 }
 
 fn is_sleep(stretch: &Stretch) -> bool {

@@ -2,13 +2,14 @@
 
 mod advice;
 mod delays;
+mod usage;
 
 use anstyle::Style;
 use forkprof_profile::model::{Coverage, Loss, Marker, MarkerKind, Profile, Recording};
 
 use crate::report::{Limit, Report, View};
 use crate::select::{Filter, Selection, Time};
-use crate::text::{Terminal, count, duration, ms, percent, plain};
+use crate::text::{Block, Document, Table, Terminal, Unit, count, ms, percent};
 
 /// From this many processes in a run on, the summary is about the commands, and not about functions.
 const MANY_PROCESSES: u64 = 5;
@@ -35,40 +36,48 @@ pub fn summary(
     terminal: Terminal,
 ) -> String {
     let time = Time::wall(profile);
-    let (Ok(selection), Ok(wall)) = (
-        Selection::new(profile, Filter::default()),
-        Selection::new(profile, Filter { time, ..Filter::default() }),
-    ) else {
-        return String::new();
+    let closing = |options: &str| {
+        let command = file_argument.map(|file| Block::Command(format!("forkprof report{options}{file}")));
+        [Block::plain(closing.into())].into_iter().chain(command).collect()
     };
+    document(profile, time, closing).to_text(terminal)
+}
+
+/// `elapsed` is from [`Time::wall`]. `closing` gets the options of the report that goes on from the first table.
+pub fn document(profile: &Profile, elapsed: Time, closing: impl FnOnce(&str) -> Vec<Block>) -> Document {
+    let mut document = Document::default();
+    let Ok(selection) = Selection::new(profile, Filter::default()) else { return document };
     let recording = profile.meta.recording.clone().unwrap_or_default();
-    let is_tree = selection.tree.process_count() >= MANY_PROCESSES * wall.timeline().runs().len() as u64;
-    let mut out = terminal.paragraph(Style::new().bold(), &headline(&selection, wall.total_ns(), is_tree));
+    let wall = recording
+        .waits
+        .then(|| Selection::new(profile, Filter { time: elapsed, ..Filter::default() }).ok())
+        .flatten();
+    let runs = wall.as_ref().unwrap_or(&selection).timeline().runs();
+    let is_tree = selection.tree.process_count() >= MANY_PROCESSES * runs.len() as u64;
+    let wall_ns = runs.iter().map(|run| run.end - run.start).sum();
     let mut findings = Vec::new();
-    if recording.waits {
-        findings.extend(is_tree.then(|| delays::steps(&wall)).flatten());
-        findings.extend([delays::sleep(&wall), delays::queueing(&wall)].into_iter().flatten());
+    if let Some(wall) = &wall {
+        findings.extend(is_tree.then(|| delays::steps(wall)).flatten());
+        findings.extend([delays::sleep(wall), delays::queueing(wall)].into_iter().flatten());
         findings.extend(
-            [delays::one_core(&wall, recording.cpu_count), delays::repeats(&wall)]
+            [delays::one_core(wall, recording.cpu_count), delays::repeats(wall)]
                 .into_iter()
                 .flatten()
                 .filter(|_| is_tree),
         );
     }
-    out.extend(findings.iter().map(|line| terminal.paragraph(Style::new(), line)));
-    let (tables, options) = tables(&selection, Some(&wall).filter(|_| recording.waits), is_tree, terminal);
-    out.extend(tables.iter().map(|table| format!("\n{table}")));
-    out.push('\n');
-    let mut lines = vec![coverage(&selection.coverage, &recording)];
-    lines.extend(measured_share(&selection.coverage, &recording));
+    let headline = Block::Heading(Style::new(), headline(&selection, wall_ns, is_tree));
+    let usage = recording.usage.map(|usage| Block::dim(usage::describe(usage, &selection.clock())));
+    document.add([headline].into_iter().chain(usage).chain(findings.into_iter().map(Block::plain)));
+    let (tables, options) = tables(&selection, wall.as_ref(), is_tree);
+    tables.into_iter().for_each(|table| document.add([Block::Table(table)]));
+    let mut lines = vec![coverage(&selection.coverage, &recording, &selection.unit())];
+    lines.extend(measured_share(&selection.coverage, &recording, &selection.unit()));
     lines.extend(losses(&recording));
     lines.extend(advice::for_gaps(&selection, &recording));
     lines.extend(recording.notes.iter().map(|note| format!("Warning: {note}.")));
-    lines.push(closing.to_owned());
-    out.extend(lines.iter().map(|line| terminal.paragraph(Style::new(), line)));
-    // It is neither wrapped nor cut, so that it can be copied.
-    out.extend(file_argument.map(|file| format!("forkprof report{options}{}\n", plain(file))));
-    out
+    document.add(lines.into_iter().map(Block::plain).chain(closing(options)));
+    document
 }
 
 /// At most two tables, and the options of the report that goes on from the first.
@@ -76,18 +85,15 @@ fn tables<'a>(
     cpu: &Selection<'a>,
     wall: Option<&Selection<'a>>,
     is_tree: bool,
-    terminal: Terminal,
-) -> (Vec<String>, &'static str) {
+) -> (Vec<Table>, &'static str) {
     let report = |selection, view, limit| Report::new(selection, view, limit).ok();
-    let top = |view, count| report(cpu, view, Limit::Top(count))?.into_table(terminal);
+    let top = |view, count| report(cpu, view, Limit::Top(count))?.into_table();
     let has_tests = wall.filter(|wall| wall.suites().all().len() > 1);
     let tests = has_tests.and_then(|wall| report(wall, View::Test, Limit::Top(TOP_ROWS)));
-    let tests = tests
-        .filter(|tests| 1.0 - tests.outside_share() >= NOTABLE_SHARE)
-        .and_then(|tests| tests.into_table(terminal));
+    let tests =
+        tests.filter(|tests| 1.0 - tests.outside_share() >= NOTABLE_SHARE).and_then(Report::into_table);
     let beside_tests = tests.as_ref().map(|_| NOTABLE_SHARE);
-    let commands =
-        wall.filter(|_| is_tree).and_then(|wall| delays::commands(wall, TOP_ROWS, beside_tests, terminal));
+    let commands = wall.filter(|_| is_tree).and_then(|wall| delays::commands(wall, TOP_ROWS, beside_tests));
     let mostly_waits = wall
         .is_some_and(|wall| cpu.coverage.cpu_ns < wall.total_ns() / 2 && wall.total_ns() > NOTABLE_WALL_NS);
     let options = match (&tests, &commands) {
@@ -104,7 +110,7 @@ fn tables<'a>(
         tables.extend(programs(TOP_ROWS).into_iter().chain(top(View::Function, TOP_FUNCTIONS)));
     } else if let (1, Some(mut functions)) = (tables.len(), report(cpu, View::Function, Limit::All)) {
         functions.keep_user_code(TOP_ROWS, if is_tree { HOT_SHARE } else { 0.0 });
-        tables.extend(functions.into_table(terminal).or_else(|| programs(FEW_ROWS)));
+        tables.extend(functions.into_table().or_else(|| programs(FEW_ROWS)));
     }
     (tables, options)
 }
@@ -113,17 +119,14 @@ fn headline(selection: &Selection, wall_ns: u64, is_tree: bool) -> String {
     let profile = selection.profile;
     let markers = profile.threads().flat_map(|thread| &thread.markers);
     let runs: Vec<_> = markers.filter(|marker| matches!(marker.kind, MarkerKind::Run { .. })).collect();
-    let mut line = format!(
-        "{}: {} wall, {} CPU",
-        profile.meta.name,
-        duration(ms(wall_ns)),
-        duration(ms(selection.coverage.cpu_ns))
-    );
-    if is_tree {
+    let (unit, name) = (selection.unit(), &profile.meta.name);
+    let (wall, weight) = (selection.clock().amount(ms(wall_ns)), unit.amount(ms(selection.coverage.cpu_ns)));
+    let mut line = format!("{name}: {wall} wall, {weight}{}", if unit.is_time() { " CPU" } else { "" });
+    if is_tree && unit.is_time() {
         line += &format!(", {:.1} cores busy", selection.coverage.cpu_ns as f64 / wall_ns.max(1) as f64);
     }
     if selection.off_cpu_ns > 0 {
-        line += &format!(", {} blocked", duration(ms(selection.off_cpu_ns)));
+        line += &format!(", {} blocked", unit.amount(ms(selection.off_cpu_ns)));
     }
     let processes = selection.tree.process_count();
     line += &format!(", {processes} process{}", if processes == 1 { "" } else { "es" });
@@ -151,23 +154,25 @@ fn failures(runs: &[&Marker]) -> String {
     format!("; {who} failed with status {}", statuses.join(" or "))
 }
 
-fn coverage(coverage: &Coverage, recording: &Recording) -> String {
+fn coverage(coverage: &Coverage, recording: &Recording, unit: &Unit) -> String {
     format!(
-        "{} of the CPU time has stacks; {} of those are truncated, and {} of their frames unnamed. {} lost.",
+        "{} of the {} {} stacks; {} of those are truncated, and {} of their frames unnamed. {} lost.",
         percent(coverage.stack_share(), 1.0),
+        unit.quantity(),
+        if unit.is_time() { "has" } else { "have" },
         percent(coverage.truncated_share(), 1.0),
         percent(coverage.unnamed_share(), 1.0),
         count(recording.lost_samples as usize, "sample"),
     )
 }
 
-fn measured_share(coverage: &Coverage, recording: &Recording) -> Option<String> {
+fn measured_share(coverage: &Coverage, recording: &Recording, unit: &Unit) -> Option<String> {
     let (cpu_ms, unmeasured_ms) = (ms(coverage.cpu_ns), recording.unmeasured_ms?);
     (unmeasured_ms >= NOTABLE_UNMEASURED_MS.max(NOTABLE_UNMEASURED_SHARE * cpu_ms)).then(|| {
         format!(
             "{} of the CPU time was measured on its threads. The kernel gave the other {} only as a sum.",
             percent(cpu_ms - unmeasured_ms, cpu_ms),
-            duration(unmeasured_ms),
+            unit.amount(unmeasured_ms),
         )
     })
 }
@@ -184,6 +189,9 @@ fn losses(recording: &Recording) -> Vec<String> {
         spans.extend((more > 0).then(|| format!("and {}", count(more, "more time"))));
         let fix = match &*recording.source {
             "perf.data" => "A lower -F or a higher -m for `perf record`",
+            _ if recording.counted.is_some() => {
+                "A longer --period, a lower --stack-size or a higher `ulimit -l`"
+            }
             _ => "A lower --rate or --stack-size, or a higher `ulimit -l`,",
         };
         lines.push(format!(
@@ -198,9 +206,8 @@ fn losses(recording: &Recording) -> Vec<String> {
     }
     if recording.throttles > 0 {
         let times = count(recording.throttles as usize, "time");
-        lines.push(format!(
-            "The kernel throttled sampling {times}; the profile's markers show when. Lower --rate."
-        ));
+        let fix = if recording.counted.is_some() { "Raise --period" } else { "Lower --rate" };
+        lines.push(format!("The kernel throttled sampling {times}; the profile's markers show when. {fix}."));
     }
     lines
 }

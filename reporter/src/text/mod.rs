@@ -1,12 +1,19 @@
 //! Text for people.
 
+mod document;
+pub mod html;
+pub mod markdown;
 mod plain;
 mod table;
+mod unit;
 
 use anstyle::Style;
+pub use document::{Block, Document};
 pub use plain::plain;
 pub use table::{Column, Table};
 use unicode_width::UnicodeWidthStr;
+pub(crate) use unit::titled;
+pub use unit::{Unit, grouped};
 
 /// Where text is shown. The default suits a file or a pipe.
 #[derive(Debug, Default, Clone, Copy)]
@@ -38,15 +45,6 @@ impl Terminal {
 
 pub fn ms(ns: u64) -> f64 {
     ns as f64 / 1e6
-}
-
-/// A time in the unit that suits it.
-pub fn duration(ms: f64) -> String {
-    match ms.abs() {
-        10_000.0.. => format!("{:.1} s", ms / 1000.0),
-        10.0.. => format!("{ms:.1} ms"),
-        _ => format!("{ms:.2} ms"),
-    }
 }
 
 pub fn percent(part: f64, whole: f64) -> String {

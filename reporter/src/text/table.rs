@@ -1,9 +1,9 @@
-//! Aligned columns that fit a terminal.
+//! Aligned columns that fit a terminal, and the same as Markdown or HTML.
 
 use anstyle::Style;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{Terminal, plain};
+use super::{Terminal, html, markdown, plain};
 
 const GAP: &str = "  ";
 /// A detail that would get fewer columns than this is left out.
@@ -26,13 +26,17 @@ pub enum Column {
 }
 
 impl Column {
-    pub fn title(self) -> &'static str {
+    fn title(self) -> &'static str {
         let (Self::Number(title)
         | Self::Extra(title)
         | Self::Name(title)
         | Self::Line(title)
         | Self::Detail(title)) = self;
         title
+    }
+
+    fn is_number(self) -> bool {
+        matches!(self, Self::Number(_) | Self::Extra(_))
     }
 }
 
@@ -63,7 +67,7 @@ impl Table {
                 let text = cut(cell, width, !matches!(column, Column::Line(_)));
                 let padded = if terminal.width.is_some() { width } else { width.min(WIDEST_PADDING) };
                 let padding = " ".repeat(padded.saturating_sub(text.width()));
-                let is_number = matches!(column, Column::Number(_) | Column::Extra(_));
+                let is_number = column.is_number();
                 let is_dim = index > 0 && matches!(column, Column::Detail(_));
                 // Spaces are written only once something follows them.
                 if is_number {
@@ -78,6 +82,45 @@ impl Table {
             out.push('\n');
         }
         out
+    }
+
+    pub fn to_markdown(&self) -> String {
+        // Names come first here, where no width has to be left for them.
+        let mut order = Vec::from_iter(0..self.columns.len());
+        order.sort_by_key(|&index| !matches!(self.columns[index], Column::Name(_) | Column::Line(_)));
+        let line = |text: &dyn Fn(usize) -> String| {
+            format!("| {} |\n", Vec::from_iter(order.iter().map(|&index| text(index))).join(" | "))
+        };
+        let mut out = line(&|index| self.columns[index].title().into());
+        out += &line(&|index| if self.columns[index].is_number() { "--:" } else { ":--" }.into());
+        for (_, cells) in &self.rows[1..] {
+            out += &line(&|index| match self.columns[index].is_number() {
+                true => cells[index].clone(),
+                // A browser would drop the indents of a tree.
+                false => markdown::cell(&cells[index].replace("  ", "\u{a0}\u{a0}")),
+            });
+        }
+        out
+    }
+
+    pub fn to_html(&self) -> String {
+        let row = |tag: &str, (style, cells): &(Style, Vec<String>)| {
+            let cell = |(column, text): (&Column, &String)| {
+                let class = match column {
+                    Column::Number(_) | Column::Extra(_) => "number",
+                    Column::Name(_) | Column::Line(_) => "name",
+                    Column::Detail(_) => "detail",
+                };
+                format!("<{tag} class=\"{class}\">{}</{tag}>", html::escape(text))
+            };
+            format!(
+                "<tr{}>{}</tr>\n",
+                html::class(*style),
+                String::from_iter(self.columns.iter().zip(cells).map(cell))
+            )
+        };
+        let body = String::from_iter(self.rows[1..].iter().map(|cells| row("td", cells)));
+        format!("<table>\n<thead>{}</thead>\n<tbody>\n{body}</tbody>\n</table>\n", row("th", &self.rows[0]))
     }
 
     /// A width of 0 hides a column.

@@ -15,12 +15,14 @@ const INSTANT: u32 = 0;
 pub struct MarkerReader {
     /// The marker types and keys whose numbers are indexes of strings.
     indexed: Vec<(String, String)>,
+    /// The weight of one event, in a profile of counts.
+    event_ms: Option<f64>,
     cpu: CheckedSum,
     waited: CheckedSum,
 }
 
 impl MarkerReader {
-    pub fn new(schemas: &[raw::MarkerSchema]) -> Self {
+    pub fn new(schemas: &[raw::MarkerSchema], event_ms: Option<f64>) -> Self {
         let mut indexed: Vec<(String, String)> = Vec::new();
         for schema in schemas.iter().filter(|schema| schema.name.len() < 16) {
             let fields = schema.fields.iter().filter(|field| field["format"] == "unique-string");
@@ -29,7 +31,7 @@ impl MarkerReader {
             );
         }
         indexed.sort();
-        Self { indexed, cpu: CheckedSum::default(), waited: CheckedSum::default() }
+        Self { indexed, event_ms, cpu: CheckedSum::default(), waited: CheckedSum::default() }
     }
 
     /// `stacks` has the model's index for each row of the stack table.
@@ -94,13 +96,14 @@ impl MarkerReader {
             Ok(self.text(data, key, value, strings)?.unwrap_or_else(|| name.clone()))
         };
         let parent_tid = Some(number(&data.thread) as u32).filter(|&tid| tid != 0);
+        let (weight, unit_ms) = self.event_ms.map_or((&data.cpu, 1.0), |ms| (&data.events, ms));
         Ok(Some(match data.kind.as_str().unwrap_or_default() {
-            "Process" if data.cpu.is_number() => MarkerKind::Process(ProcessMarker {
+            "Process" if weight.is_number() => MarkerKind::Process(ProcessMarker {
                 command: text("command", &data.command)?,
                 pid: number(&data.pid) as u32,
                 parent_pid: number(&data.parent) as u32,
                 parent_tid: parent_tid.filter(|&tid| tid != number(&data.parent) as u32),
-                cpu_ns: self.cpu.add(number(&data.cpu))?,
+                cpu_ns: self.cpu.add(number(weight) * unit_ms)?,
                 wall_ns: nanoseconds(number(&data.wall)),
                 is_fork: data.fork.as_f64().map(|flag| flag != 0.0),
                 count: (number(&data.count) as u32).max(1),

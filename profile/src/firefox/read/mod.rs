@@ -21,7 +21,7 @@ use serde_json::error::Category;
 use crate::model::Profile;
 use limits::Allowance;
 
-const FORMATS: RangeInclusive<u64> = 55..=70;
+const FORMATS: RangeInclusive<u64> = 55..=75;
 const MAX_JSON_BYTES: u64 = 2 << 30;
 /// Several times what the converter's budget lets it write.
 const MAX_THREADS: usize = 100_000;
@@ -71,7 +71,7 @@ pub enum ReadCause {
 
 type Result<T> = std::result::Result<T, ReadCause>;
 
-/// Reads a profile of format 55 to 70, plain or gzipped.
+/// Reads a profile of format 55 to 75, plain or gzipped.
 ///
 /// Every index in the result is in range, and its times can be summed without overflow.
 pub fn read(path: &Path) -> std::result::Result<Profile, ReadError> {

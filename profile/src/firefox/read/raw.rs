@@ -2,7 +2,8 @@
 //!
 //! Strings moved from the threads to `shared` in format 56, file names to `sources` in 58 and the
 //! other tables to `shared` in 60. `prefixOffset` replaced `prefix` in 66. A frame names its own
-//! library from 70. A table's `length` is only checked, so that only entries that exist take memory.
+//! library from 70. Frames have `flags` from 71 and functions from 75, which say whose cells hold
+//! anything. A table's `length` is only checked, so that only entries that exist take memory.
 
 use std::fmt;
 use std::sync::Arc;
@@ -161,12 +162,22 @@ pub fn cell(column: &Column, row: usize) -> Cell {
     column.as_ref().and_then(|cells| cells.get(row)).copied().unwrap_or(Cell(u32::MAX))
 }
 
+/// As [`cell`], but none if the table has `flags` and the row lacks this one.
+pub fn flagged_cell(column: &Column, row: usize, flags: &Column, flag: u32) -> Cell {
+    if flags.is_none() || has_flag(flags, row, flag) { cell(column, row) } else { Cell(u32::MAX) }
+}
+
+pub fn has_flag(flags: &Column, row: usize, flag: u32) -> bool {
+    cell(flags, row).number().is_some_and(|flags| flags & flag != 0)
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub product: Option<String>,
     pub start_time: Option<f64>,
     pub interval: Option<f64>,
+    pub symbolicated: Option<bool>,
     pub categories: Column<Category>,
     pub marker_schema: Column<MarkerSchema>,
     pub forkprof: Option<Recording>,
@@ -203,6 +214,13 @@ pub struct Tables {
     pub frame_table: FrameTable,
     pub func_table: FuncTable,
     pub resource_table: ResourceTable,
+    pub native_symbols: NativeSymbols,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NativeSymbols {
+    pub address: Column,
 }
 
 #[derive(Default, Deserialize)]
@@ -242,9 +260,17 @@ pub struct FrameTable {
     pub subcategory: Column,
     pub line: Column,
     pub lib: Column,
+    pub native_symbol: Column,
+    pub flags: Column,
 }
 
 impl FrameTable {
+    pub const IS_INLINED: u32 = 1;
+    pub const HAS_ADDRESS: u32 = 2;
+    pub const HAS_CATEGORY: u32 = 4;
+    pub const HAS_SYMBOL: u32 = 8;
+    pub const HAS_LINE: u32 = 16;
+
     pub fn check(&self) -> super::Result<()> {
         let columns = [
             ("func", Some(self.func.len())),
@@ -254,6 +280,8 @@ impl FrameTable {
             ("subcategory", rows(&self.subcategory)),
             ("line", rows(&self.line)),
             ("lib", rows(&self.lib)),
+            ("nativeSymbol", rows(&self.native_symbol)),
+            ("flags", rows(&self.flags)),
         ];
         check_lengths("frameTable", self.length, &columns)
     }
@@ -269,9 +297,14 @@ pub struct FuncTable {
     pub resource: Column,
     pub file_name: Column,
     pub source: Column,
+    pub flags: Column,
 }
 
 impl FuncTable {
+    pub const IS_JS: u32 = 1;
+    pub const HAS_RESOURCE: u32 = 4;
+    pub const HAS_SOURCE: u32 = 8;
+
     pub fn check(&self) -> super::Result<()> {
         let columns = [
             ("name", Some(self.name.len())),
@@ -279,6 +312,7 @@ impl FuncTable {
             ("resource", rows(&self.resource)),
             ("fileName", rows(&self.file_name)),
             ("source", rows(&self.source)),
+            ("flags", rows(&self.flags)),
         ];
         check_lengths("funcTable", self.length, &columns)
     }
@@ -287,6 +321,7 @@ impl FuncTable {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ResourceTable {
+    pub name: Column,
     pub lib: Column,
 }
 
@@ -316,6 +351,8 @@ pub struct Thread {
     func_table: FuncTable,
     #[serde(default)]
     resource_table: ResourceTable,
+    #[serde(default)]
+    native_symbols: NativeSymbols,
 }
 
 impl Thread {
@@ -327,6 +364,7 @@ impl Thread {
             frame_table: std::mem::take(&mut self.frame_table),
             func_table: std::mem::take(&mut self.func_table),
             resource_table: std::mem::take(&mut self.resource_table),
+            native_symbols: std::mem::take(&mut self.native_symbols),
         }
     }
 }
@@ -397,6 +435,7 @@ pub struct MarkerData {
     pub pid: Value,
     pub parent: Value,
     pub cpu: Value,
+    pub events: Value,
     pub wall: Value,
     pub fork: Value,
     pub count: Value,

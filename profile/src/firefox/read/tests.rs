@@ -12,7 +12,7 @@ use crate::model::{Coverage, MarkerKind};
 fn file(format: u64) -> Value {
     let mut thread = json!({
         "name": "app", "processName": "app", "isMainThread": true, "pid": "7.1", "tid": 7,
-        "stringArray": ["main", "work", "app.c", "app --fast", "round"],
+        "stringArray": ["main", "work", "app.c", "app --fast", "round", "app"],
         "resourceTable": {"lib": [0]},
         "funcTable": {"name": [0, 1], "isJS": [false, false], "resource": [0, 0], "fileName": [null, 2]},
         "frameTable": {"func": [0, 1], "address": [16, -1], "line": [null, 12], "category": [0, 0]},
@@ -44,6 +44,16 @@ fn file(format: u64) -> Value {
     if format >= 70 {
         shared["resourceTable"] = json!({});
         shared["frameTable"]["lib"] = json!([0, 0]);
+    }
+    if format >= 71 {
+        shared["resourceTable"]["name"] = json!([5]);
+        shared["frameTable"] = json!({
+            "func": [0, 1], "flags": [2 | 4, 4 | 16], "address": [16, 0], "line": [0, 12], "category": [0, 0], "lib": [0, 0],
+        });
+    }
+    if format >= 75 {
+        shared["funcTable"] =
+            json!({"name": [0, 1], "flags": [4, 4 | 8], "resource": [0, 0], "source": [0, 0]});
     }
     json!({
         "meta": {
@@ -102,7 +112,7 @@ fn a_file_cut_anywhere_is_refused_as_cut() {
 
 #[test]
 fn refusals_name_the_cause() {
-    assert!(refusal(70, "/meta/preprocessedProfileVersion", json!(71)).contains("71, is newer"));
+    assert!(refusal(70, "/meta/preprocessedProfileVersion", json!(76)).contains("76, is newer"));
     assert!(refusal(55, "/meta/preprocessedProfileVersion", json!(54)).contains("54, is older"));
     assert!(refusal(55, "/meta/preprocessedProfileVersion", json!("55")).contains("plain integer"));
     assert!(refusal(55, "/meta", json!({"version": 30})).contains("not a processed"));

@@ -13,7 +13,8 @@ use crate::model::{
 
 struct SampleReader {
     merger: Merger,
-    interval_ms: f64,
+    /// What a weight of 1 is, unless the weights are milliseconds.
+    sample_ms: f64,
     /// Other profilers sample blocked threads too, and tell so only by a CPU delta of 0.
     zero_cpu_is_blocked: bool,
     weights: CheckedSum,
@@ -23,15 +24,20 @@ pub fn build(file: raw::File) -> Result<Profile> {
     let raw::File { meta, libs, shared, threads, counters } = file;
     let interval_ms =
         meta.interval.filter(|&ms| ms > 0.0).ok_or_else(|| damaged("it has no meta.interval"))?;
+    let counted = meta.forkprof.as_ref().and_then(|recording| recording.counted.as_ref());
+    if counted.is_some_and(|counted| !counted.is_sound()) {
+        return Err(damaged("meta.forkprof.counted.nsPerEvent is out of range"));
+    }
+    let event_ms = counted.map(|counted| counted.ns_per_event / 1e6);
     let mut cpu_deltas =
         threads.iter().flat_map(|thread| thread.samples.cpu_delta.iter().flatten().flatten());
     let mut reader = SampleReader {
         merger: Merger::new(libs, meta.categories.as_deref().unwrap_or_default()),
-        interval_ms,
+        sample_ms: event_ms.unwrap_or(interval_ms),
         zero_cpu_is_blocked: meta.forkprof.is_none() && cpu_deltas.any(|&delta| delta > 0.0),
         weights: CheckedSum::default(),
     };
-    let mut markers = MarkerReader::new(meta.marker_schema.as_deref().unwrap_or_default());
+    let mut markers = MarkerReader::new(meta.marker_schema.as_deref().unwrap_or_default(), event_ms);
     let shared_strings: &[Arc<str>] = shared.string_array.as_deref().unwrap_or_default();
     let shared_stacks = reader.merger.add(&shared, shared_strings, &shared.sources)?;
 
@@ -76,6 +82,7 @@ pub fn build(file: raw::File) -> Result<Profile> {
         name: meta.product.unwrap_or_default(),
         start_unix_ms: meta.start_time.unwrap_or(0.0),
         interval_ns: nanoseconds(interval_ms),
+        is_unsymbolicated: meta.symbolicated == Some(false),
         recording: meta.forkprof,
     };
     Ok(Profile { meta, processes, ..reader.merger.finish() })
@@ -95,7 +102,7 @@ impl SampleReader {
     fn read(&mut self, table: &raw::Samples, stacks: &[StackIndex]) -> Result<Vec<Sample>> {
         table.check()?;
         let unit_ms = match table.weight_type.as_deref() {
-            None | Some("samples") => self.interval_ms,
+            None | Some("samples") => self.sample_ms,
             Some("tracing-ms") => 1.0,
             Some(_) => return Err(ReadCause::NotTime("they are weighted in another unit, such as bytes")),
         };

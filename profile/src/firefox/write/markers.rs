@@ -3,10 +3,11 @@
 use fxprof_processed_profile as fx;
 use fxprof_processed_profile::MarkerFieldFormat as Format;
 
-use super::tables::timestamp;
-use crate::model::{Marker, MarkerKind, ProcessMarker, Profile, Wait, WaitKind};
+use super::tables::{timestamp, weight};
+use crate::model::{Counted, Marker, MarkerKind, ProcessMarker, Profile, Wait, WaitKind};
 
 pub struct Markers {
+    counted: Option<Counted>,
     process: fx::MarkerTypeHandle,
     /// The fields of a process that only some profiles need, which cost bytes in each of thousands.
     optional: Vec<Reading>,
@@ -69,7 +70,10 @@ impl Markers {
             ("command", "Command", Format::String),
             ("pid", "PID", Format::Integer),
             ("parent", "Parent PID", Format::Integer),
-            ("cpu", "CPU time", Format::Duration),
+            match profile.counted() {
+                Some(_) => ("events", "Sampled events", Format::Integer),
+                None => ("cpu", "CPU time", Format::Duration),
+            },
             ("wall", "Wall time", Format::Duration),
         ];
         let needed = optional.into_iter().filter(|(is_needed, ..)| *is_needed);
@@ -87,6 +91,7 @@ impl Markers {
             ("count", "Waits", Format::Integer),
         ];
         Self {
+            counted: profile.counted().cloned(),
             thread: register(file, "Thread", "Thread {marker.data.tid}", &thread),
             wait: register(file, "Wait", "{marker.data.kind}: {marker.data.wall}", &wait),
             path_step: register(
@@ -124,8 +129,8 @@ impl Markers {
     pub fn add(&self, file: &mut fx::Profile, thread: fx::ThreadHandle, marker: &Marker) {
         let (kind, name, text, numbers) = match &marker.kind {
             MarkerKind::Process(process) => {
-                let always =
-                    [process.pid.into(), process.parent_pid.into(), ms(process.cpu_ns), ms(process.wall_ns)];
+                let weight = weight(self.counted.as_ref(), process.cpu_ns);
+                let always = [process.pid.into(), process.parent_pid.into(), weight, ms(process.wall_ns)];
                 let numbers = always.into_iter().chain(self.optional.iter().map(|value| value(process)));
                 (self.process, "Process", Some(&process.command), numbers.collect())
             }

@@ -21,8 +21,11 @@ fn facts(profile: &Profile, recording: &Recording) -> Vec<Value> {
     let fact =
         |label: &str, format: &str, value: Value| json!({"label": label, "format": format, "value": value});
     let facts = [
-        fact("CPU time", "duration", (coverage.cpu_ns as f64 / 1e6).into()),
-        fact("Time with stacks", "percentage", coverage.stack_share().into()),
+        match &recording.counted {
+            Some(counted) => fact(&counted.event, "integer", counted.events(coverage.cpu_ns as f64).into()),
+            None => fact("CPU time", "duration", (coverage.cpu_ns as f64 / 1e6).into()),
+        },
+        fact("Share with stacks", "percentage", coverage.stack_share().into()),
         fact("Truncated stacks", "percentage", coverage.truncated_share().into()),
         fact("Unnamed frames", "percentage", coverage.unnamed_share().into()),
         fact("Lost samples", "integer", recording.lost_samples.into()),

@@ -6,10 +6,15 @@ use debugid::DebugId;
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 
-use crate::model::{Category, Library, Tier};
+use crate::model::{Category, Counted, Library, Tier};
 
 pub fn timestamp(ns: u64) -> fx::Timestamp {
     fx::Timestamp::from_nanos_since_reference(ns)
+}
+
+/// In milliseconds or events.
+pub fn weight(counted: Option<&Counted>, ns: u64) -> f64 {
+    counted.map_or(ns as f64 / 1e6, |counted| counted.events(ns as f64))
 }
 
 pub fn library_info(library: &Library, symbols: Vec<fx::Symbol>) -> fx::LibraryInfo {
@@ -17,14 +22,13 @@ pub fn library_info(library: &Library, symbols: Vec<fx::Symbol>) -> fx::LibraryI
     for (to, from) in guid.iter_mut().zip(&library.build_id) {
         *to = *from;
     }
-    let code_id: String = library.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
     fx::LibraryInfo {
         name: library.name.clone(),
         debug_name: library.name.clone(),
         path: library.path.clone(),
         debug_path: library.path.clone(),
         debug_id: DebugId::from_guid_age(&guid, 0).unwrap_or_default(),
-        code_id: Some(code_id).filter(|id| !id.is_empty()),
+        code_id: Some(library.code_id()).filter(|id| !id.is_empty()),
         arch: None,
         symbol_table: Some(Arc::new(fx::SymbolTable::new(symbols))),
     }

@@ -8,6 +8,7 @@ mod priority;
 mod schedule;
 mod session;
 
+pub use crate::kernel::counting::Counting;
 pub use diagnosis::{Access, Diagnosis, diagnose};
 pub use heap::release_memory;
 pub use options::{DEFAULT_RATE, DEFAULT_STACK_SIZE, MAX_RATE, MAX_STACK_SIZE, Options, max_rate};

@@ -2,6 +2,7 @@
 
 use super::schedule::Schedule;
 use crate::error::Error;
+use crate::kernel::counting::{Counting, SAMPLE_WEIGHT_NS};
 use crate::kernel::{self, Plan, Rings, machine, time};
 use crate::tracker::EventOptions;
 
@@ -11,11 +12,15 @@ pub const MAX_STACK_SIZE: u32 = 63 << 10;
 pub const DEFAULT_RATE: u32 = 1000;
 /// The kernel's timers go no faster.
 pub const MAX_RATE: u32 = 100_000;
+/// Events come in rushes, for which the rings need the room that this rate would.
+const BUSY_EVENT_RATE: u32 = 4000;
 
 pub struct Options {
     pub name: String,
     /// Samples a second.
     pub rate: u32,
+    /// What to sample in place of time. There is then no rate, and there are no waits.
+    pub counting: Option<Counting>,
     /// How many bytes of each stack are copied.
     pub stack_size: u32,
     /// Whether the session is for `Session::follow`, and not for `Session::run`.
@@ -36,6 +41,7 @@ impl Default for Options {
         Self {
             name: String::new(),
             rate: DEFAULT_RATE,
+            counting: None,
             stack_size: DEFAULT_STACK_SIZE,
             attaches: false,
             wait_children: false,
@@ -51,7 +57,7 @@ impl Default for Options {
 
 impl Options {
     pub(super) fn follows_waits(&self) -> bool {
-        self.waits || self.off_cpu
+        (self.waits || self.off_cpu) && self.counting.is_none()
     }
 }
 
@@ -63,13 +69,15 @@ pub fn max_rate() -> u32 {
 pub(super) fn open_rings(options: &Options) -> Result<(Rings, Plan), Error> {
     let rate = options.rate.clamp(1, MAX_RATE);
     let max_rate = max_rate();
-    if rate > max_rate {
+    if rate > max_rate && options.counting.is_none() {
         return Err(Error::RateCap { rate, cap: max_rate.into() });
     }
     let kernel = kernel::may_sample_kernel()?;
-    let rings = Rings::open(rate)?;
+    options.counting.map(Counting::check).transpose()?;
+    let rings = Rings::open(if options.counting.is_some() { BUSY_EVENT_RATE } else { rate })?;
     let plan = Plan {
-        interval_ns: time::SECOND / u64::from(rate),
+        interval_ns: options.counting.map_or(time::SECOND / u64::from(rate), |_| SAMPLE_WEIGHT_NS),
+        counting: options.counting,
         max_rate,
         stack_size: options.stack_size.min(MAX_STACK_SIZE),
         sample_ring_size: rings.sample_ring_size(),

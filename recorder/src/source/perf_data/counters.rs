@@ -60,6 +60,13 @@ pub(super) struct Counter {
     pub samples: u64,
 }
 
+impl Counter {
+    /// Its name with no modifiers and no kind of core.
+    pub fn event(&self) -> &str {
+        split_name(&self.name).1
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Counters {
     all: Vec<Counter>,

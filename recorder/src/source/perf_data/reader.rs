@@ -62,7 +62,8 @@ impl<R: Read + Seek> PerfDataReader<R> {
         let first = source.first_records();
         let (setup, mut replay) = source.begin(&counter, &first, options);
         first.into_iter().for_each(|record| replay.apply(record));
-        let first = [Event::Start(Box::new(setup))].into_iter().chain(replay.flush()).collect();
+        let counts = replay.scale.counted.clone().map(Event::Counts);
+        let first = [Event::Start(Box::new(setup))].into_iter().chain(counts).chain(replay.flush()).collect();
         Ok(Self { source, replay: Some(replay), first: Some(first), is_unfinished })
     }
 }

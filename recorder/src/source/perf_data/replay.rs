@@ -142,7 +142,6 @@ impl Replay {
             }
         };
         let notes = [
-            self.scale.note,
             has_stale_kernel_frames.then(|| stale_kernel.into()),
             (late_records > 0).then(|| {
                 format!(

@@ -1,5 +1,6 @@
-//! A profile weighs samples in time, and only a clock's periods are that.
+//! The weight of a sample, from its period.
 
+use forkprof_profile::model::Counted;
 use rustc_hash::FxHashMap;
 
 use super::counters::{Counter, Pace, Unit};
@@ -14,29 +15,23 @@ const MIN_TELLING_CYCLES: u64 = 10_000;
 /// Keeps weights in proportion to periods.
 pub(super) struct Scale {
     ns_per_event: f64,
-    /// What the weights mean, unless they are plain time.
-    pub note: Option<String>,
+    /// `None` for a clock.
+    pub counted: Option<Counted>,
 }
 
 impl Scale {
     /// `first` are the first records in order, whose samples have their periods for weights.
     pub fn of(counter: &Counter, first: &[Record]) -> Self {
-        let name = &counter.name;
-        let counts = |ns_per_event, count: &str| {
-            let note = format!("times here are counts of {name}, not time: 1 ms stands for {count} of them");
-            Self { ns_per_event, note: Some(note) }
+        // The `_ms` fields of reports show these scales, so they must stay as they are.
+        let (ns_per_event, follows_time) = match (counter.unit, ns_per_cycle(first)) {
+            (Unit::Nanoseconds, _) => return Self { ns_per_event: 1.0, counted: None },
+            (Unit::Cycles, Some(ns)) => (ns, true),
+            (Unit::Cycles | Unit::HardwareEvents, _) => (1.0, false),
+            (Unit::KernelEvents | Unit::Nothing, _) => (1000.0, false),
         };
-        match (counter.unit, ns_per_cycle(first)) {
-            (Unit::Nanoseconds, _) => Self { ns_per_event: 1.0, note: None },
-            (Unit::Cycles, Some(ns_per_event)) => {
-                let gigahertz = 1.0 / ns_per_event;
-                let note = format!(
-                    "times here are estimates: counts of {name} at {gigahertz:.2} GHz, the rate of the first samples"
-                );
-                Self { ns_per_event, note: Some(note) }
-            }
-            (Unit::Cycles | Unit::HardwareEvents, _) => counts(1.0, "1,000,000"),
-            (Unit::KernelEvents | Unit::Nothing, _) => counts(1000.0, "1,000"),
+        Self {
+            ns_per_event,
+            counted: Some(Counted { event: counter.event().into(), ns_per_event, follows_time }),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use forkprof_profile::model::{
-    Category, Coverage, Frame, LibraryFacts, LibraryIndex, ProcessTrack, Profile, Recording, Runtime,
-    is_unnamed, labels,
+    Category, Coverage, Frame, Library, LibraryFacts, LibraryIndex, ProcessTrack, Profile, Recording,
+    Runtime, is_unnamed, labels,
 };
 
 use crate::select::Selection;
@@ -64,7 +64,8 @@ struct StackFacts {
 impl<'a> Gaps<'a> {
     pub fn of(selection: &Selection<'a>, recording: &'a Recording) -> Self {
         let profile = selection.profile;
-        let facts_of = |library| recording.causes.libraries.get(library).cloned().unwrap_or_default();
+        let facts_of =
+            |library: &Library| recording.causes.libraries.get(&library.key()).cloned().unwrap_or_default();
         let mut gaps = Self {
             profile,
             recording,

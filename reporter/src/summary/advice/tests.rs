@@ -35,7 +35,7 @@ impl Case {
     fn advice(&mut self) -> String {
         for library in &mut self.fixture.profile.libraries {
             (library.path, library.build_id) = (self.path.into(), vec![1]);
-            self.recording.causes.libraries.insert(library.clone(), self.facts.clone());
+            self.recording.causes.libraries.insert(library.key(), self.facts.clone());
         }
         for_gaps(&Selection::new(&self.fixture.profile, Filter::default()).unwrap(), &self.recording)
             .join("\n")

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::ser::{Error, SerializeMap, SerializeSeq, Serializer};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::placeholders::{ThreadRows, split_function_key};
 use super::rewrite::{Rule, rewritten};
+use crate::firefox::write::tables::weight;
 use crate::model::Profile;
 
 /// `threads` are in the order of the file.
@@ -79,8 +80,9 @@ impl Rule for Thread<'_> {
             "frameTable" => {
                 map.serialize_entry(key, &rewritten(value, Frames { profile: self.profile, rows: self.rows }))
             }
-            "nativeSymbols" => map.serialize_entry(key, &rewritten(value, Symbols(self.rows))),
-            "samples" => map.serialize_entry(key, &rewritten(value, Samples(self.rows))),
+            "nativeSymbols" => map.serialize_entry(key, &symbols(&copy()?, self.rows)),
+            "samples" => map
+                .serialize_entry(key, &rewritten(value, Samples { profile: self.profile, rows: self.rows })),
             "funcTable" => copy().map(|functions| self.functions = functions),
             "stringArray" => {
                 let mut strings: Vec<String> = serde_json::from_value(copy()?).map_err(M::Error::custom)?;
@@ -140,23 +142,21 @@ impl Rule for Frames<'_> {
     }
 }
 
-struct Symbols<'a>(&'a ThreadRows<'a>);
-
-impl Rule for Symbols<'_> {
-    fn entry<M: SerializeMap>(
-        &mut self,
-        map: &mut M,
-        key: &str,
-        value: &(impl Serialize + ?Sized),
-    ) -> Result<(), M::Error> {
-        match key {
-            "address" => map.serialize_entry(key, &self.0.symbol_addresses),
-            _ => map.serialize_entry(key, value),
-        }
-    }
+fn symbols(table: &Value, rows: &ThreadRows) -> Value {
+    let column = |key| Vec::from_iter(rows.symbols.iter().map(|row| &table[key][row.crate_row as usize]));
+    json!({
+        "length": rows.symbols.len(),
+        "address": Vec::from_iter(rows.symbols.iter().map(|row| row.address)),
+        "functionSize": column("functionSize"),
+        "libIndex": column("libIndex"),
+        "name": column("name"),
+    })
 }
 
-struct Samples<'a>(&'a ThreadRows<'a>);
+struct Samples<'a> {
+    profile: &'a Profile,
+    rows: &'a ThreadRows<'a>,
+}
 
 impl Rule for Samples<'_> {
     fn entry<M: SerializeMap>(
@@ -165,11 +165,13 @@ impl Rule for Samples<'_> {
         key: &str,
         value: &(impl Serialize + ?Sized),
     ) -> Result<(), M::Error> {
+        let counted = self.profile.counted();
         match key {
             "weight" => map.serialize_entry(
                 key,
-                &Column(self.0.samples.iter().map(|sample| sample.weight_ns as f64 / 1e6)),
+                &Column(self.rows.samples.iter().map(|sample| weight(counted, sample.weight_ns))),
             ),
+            "threadCPUDelta" if counted.is_some() => Ok(()),
             _ => map.serialize_entry(key, value),
         }
     }

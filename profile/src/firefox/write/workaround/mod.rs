@@ -7,8 +7,8 @@
 //!    function's name and file. It notes which frame each row of a thread's tables stands for.
 //! 2. [`columns`] overwrites the affected columns with the real values while the crate serialises the profile.
 //!
-//! For example, `scan` inlined into `parse` at 0x1200 is given to the crate as two frames at the addresses 0 and 1.
-//! The file then gets `address: [4608, 4608]` and `inlineDepth: [0, 1]`.
+//! For example, `scan` inlined into `parse` at 0x1210 is given to the crate as two frames at the addresses 0 and 1.
+//! The file then gets `address: [4624, 4624]` and `inlineDepth: [0, 1]`.
 //!
 //! This relies on details that the crate does not promise, which is why `Cargo.toml` pins its version. Each
 //! has a test in `tests.rs`:

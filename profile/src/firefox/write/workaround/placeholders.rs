@@ -6,7 +6,9 @@ use fxprof_processed_profile as fx;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::firefox::write::tables::{add_categories, library_info, timestamp};
-use crate::model::{FrameIndex, Function, FunctionIndex, Profile, Sample, StackIndex, ThreadTrack};
+use crate::model::{
+    FrameIndex, Function, FunctionIndex, LibraryIndex, Profile, Sample, StackIndex, ThreadTrack,
+};
 
 /// Separates a function's name from its file in one string, since the crate tells functions apart by name alone.
 const SEPARATOR: char = '\0';
@@ -24,8 +26,15 @@ pub fn split_function_key(key: &str) -> (&str, Option<&str>) {
 #[derive(Default)]
 pub struct ThreadRows<'a> {
     pub frames: Vec<FrameRow>,
-    pub symbol_addresses: Vec<u32>,
+    /// One for each body of code. The crate has only one for each function, of which there may be many copies.
+    pub symbols: Vec<SymbolRow>,
     pub samples: &'a [Sample],
+}
+
+pub struct SymbolRow {
+    /// The row in the crate's table that has its name and library.
+    pub crate_row: u32,
+    pub address: u32,
 }
 
 pub struct FrameRow {
@@ -46,7 +55,9 @@ struct Added<'a> {
     stacks: FxHashMap<StackIndex, fx::StackHandle>,
     frames: FxHashMap<FrameIndex, fx::FrameHandle>,
     frame_rows: FxHashSet<fx::FrameHandle>,
-    symbols: FxHashMap<FunctionIndex, u32>,
+    crate_symbols: FxHashMap<FunctionIndex, u32>,
+    /// By library and address. A function whose lines are in two files is two to the crate.
+    symbols: FxHashMap<(Option<LibraryIndex>, u32, Option<FunctionIndex>), u32>,
 }
 
 impl<'a> Placeholders<'a> {
@@ -103,9 +114,12 @@ impl<'a> Placeholders<'a> {
             stacks: FxHashMap::default(),
             frames: FxHashMap::default(),
             frame_rows: FxHashSet::default(),
+            crate_symbols: FxHashMap::default(),
             symbols: FxHashMap::default(),
         };
-        file.set_thread_samples_weight_type(thread, fx::WeightType::TracingMs);
+        if self.profile.counted().is_none() {
+            file.set_thread_samples_weight_type(thread, fx::WeightType::TracingMs);
+        }
         for sample in samples {
             let stack = self.stack(file, &mut added, sample.stack);
             let cpu_ns = if self.profile.is_off_cpu(sample.stack) { 0 } else { sample.weight_ns };
@@ -128,23 +142,35 @@ impl<'a> Placeholders<'a> {
 
     fn leaf_frame(&self, file: &mut fx::Profile, added: &mut Added, stack: StackIndex) -> fx::FrameHandle {
         let index = self.profile.stacks[stack as usize].frame;
-        *added.frames.entry(index).or_insert_with(|| {
-            let handle = file.intern_frame(added.thread, self.frames[index as usize].clone());
-            let frame = self.profile.leaf(stack);
-            if self.profile.function(frame).library.is_some() {
-                let addresses = &mut added.rows.symbol_addresses;
-                let row = *added.symbols.entry(frame.function).or_insert(addresses.len() as u32) as usize;
-                addresses.resize(addresses.len().max(row + 1), 0);
-                addresses[row] = frame.address.filter(|_| frame.inline_depth == 0).unwrap_or(addresses[row]);
-            }
-            if added.frame_rows.insert(handle) {
-                let outer = self.profile.frames_of(stack).find(|frame| frame.inline_depth == 0);
-                let symbol = outer
-                    .filter(|outer| outer.address.is_some())
-                    .and_then(|outer| added.symbols.get(&outer.function));
-                added.rows.frames.push(FrameRow { frame: index, symbol: symbol.copied() });
-            }
-            handle
-        })
+        if let Some(&handle) = added.frames.get(&index) {
+            return handle;
+        }
+        let handle = file.intern_frame(added.thread, self.frames[index as usize].clone());
+        let frame = self.profile.leaf(stack);
+        if self.profile.function(frame).library.is_some() {
+            let next_row = added.crate_symbols.len() as u32;
+            added.crate_symbols.entry(frame.function).or_insert(next_row);
+        }
+        if added.frame_rows.insert(handle) {
+            let symbol = self.symbol(added, stack);
+            added.rows.frames.push(FrameRow { frame: index, symbol });
+        }
+        added.frames.insert(index, handle);
+        handle
+    }
+
+    fn symbol(&self, added: &mut Added, stack: StackIndex) -> Option<u32> {
+        let outer = self.profile.frames_of(stack).find(|frame| frame.inline_depth == 0)?;
+        let row = SymbolRow {
+            crate_row: *added.crate_symbols.get(&outer.function)?,
+            address: outer.function_start?,
+        };
+        // Scripts have no addresses to tell them apart.
+        let function = self.profile.function(outer);
+        let key = (function.library, row.address, function.is_script.then_some(outer.function));
+        Some(*added.symbols.entry(key).or_insert_with(|| {
+            added.rows.symbols.push(row);
+            added.rows.symbols.len() as u32 - 1
+        }))
     }
 }

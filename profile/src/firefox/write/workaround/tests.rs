@@ -8,7 +8,7 @@ use crate::model::*;
 const MS: u64 = 1_000_000;
 
 /// `main` calls `parse`, into which `scan` is inlined, and then a second `parse` from another file.
-/// The samples meet the frames in another order than the model's.
+/// The first has two copies. The samples meet the frames in another order than the model's.
 fn profile() -> Profile {
     let function = |name: &str, file: &str| Function {
         name: name.into(),
@@ -16,10 +16,11 @@ fn profile() -> Profile {
         file: Some(file.into()),
         is_script: false,
     };
-    let frame = |function, address, line, inline_depth| Frame {
+    let frame = |function, start, line, inline_depth| Frame {
         function,
         category: Category::User,
-        address: Some(address),
+        address: Some(start + line),
+        function_start: Some(start),
         line: Some(line),
         inline_depth,
     };
@@ -40,7 +41,7 @@ fn profile() -> Profile {
             frame(1, 0x1200, 7, 1),
             frame(2, 0x1200, 21, 0),
             frame(3, 0x2000, 11, 0),
-            frame(2, 0x1200, 22, 0),
+            frame(2, 0x1400, 22, 0),
         ],
         stacks: vec![
             stack(None, 3),
@@ -81,7 +82,7 @@ fn frames_get_their_rows_in_the_order_of_their_first_use() {
     let frames = &thread["frameTable"];
     let names = through(&through(&frames["func"], &thread["funcTable"]["name"]), &thread["stringArray"]);
     assert_eq!(names, json!(["main", "parse", "scan", "parse", "parse"]));
-    assert_eq!(frames["address"], json!([0x2000, 0x1200, 0x1200, 0x3000, 0x1200]));
+    assert_eq!(frames["address"], json!([0x200b, 0x1215, 0x1207, 0x301f, 0x1416]));
     assert_eq!(frames["line"], json!([11, 21, 7, 31, 22]));
     assert_eq!(frames["inlineDepth"], json!([0, 0, 1, 0, 0]));
 }
@@ -92,7 +93,7 @@ fn symbols_get_their_rows_in_the_order_of_their_first_use() {
     let of_frames = |key| through(&thread["frameTable"]["nativeSymbol"], &thread["nativeSymbols"][key]);
     let names = through(&of_frames("name"), &thread["stringArray"]);
     assert_eq!(names, json!(["main", "parse", "parse", "parse", "parse"]));
-    assert_eq!(of_frames("address"), thread["frameTable"]["address"]);
+    assert_eq!(of_frames("address"), json!([0x2000, 0x1200, 0x1200, 0x3000, 0x1400]));
 }
 
 #[test]
@@ -144,4 +145,26 @@ fn threads_are_written_in_the_order_of_their_starts() {
     let weights: Vec<f64> =
         threads.iter().map(|thread| thread["samples"]["weight"][0].as_f64().unwrap()).collect();
     assert_eq!((tids.len(), tids), (12, weights));
+}
+
+#[test]
+fn counts_are_written_as_counts_and_read_back() {
+    let mut profile = profile();
+    let counted = Counted { event: "page-faults".into(), ns_per_event: 1e4, follows_time: false };
+    profile.meta.recording.as_mut().unwrap().counted = Some(counted);
+    let samples = file(&profile)["threads"][0]["samples"].take();
+    assert_eq!(
+        (&samples["weight"], &samples["weightType"]),
+        (&json!([25.0, 150.0, 75.0]), &json!("samples"))
+    );
+    assert!(samples.get("threadCPUDelta").is_none());
+    let read = crate::firefox::read_bytes(text(&profile).as_bytes()).unwrap();
+    let places = |profile: &Profile| {
+        let place = |sample: &Sample| {
+            let Frame { address, function_start, .. } = *profile.leaf(sample.stack);
+            (sample.weight_ns, address, function_start)
+        };
+        Vec::from_iter(profile.processes[0].threads[0].samples.iter().map(place))
+    };
+    assert_eq!((places(&read), read.counted()), (places(&profile), profile.counted()));
 }

@@ -74,8 +74,13 @@ impl Pipeline {
         let (rings, plan) = open_rings(options)?;
         let (perf_events, outbox) = (Arc::new(TreeEvents::new(plan, rings.owners())), Outbox::default());
         let (start, follows_waits) = (Event::Start(Box::new(setup(options, &plan))), options.follows_waits());
-        let _ =
-            events.send([start].into_iter().chain(follows_waits.then_some(Event::FollowsWaits)).collect());
+        let counts = plan.counting.map(|counting| Event::Counts(counting.counted()));
+        let _ = events.send(
+            [Some(start), follows_waits.then_some(Event::FollowsWaits), counts]
+                .into_iter()
+                .flatten()
+                .collect(),
+        );
         tell_limits(options, &plan, &outbox);
         let (request_sender, requests) = unbounded();
         let (observers, nudge) = (rings.samples.iter().map(Ring::observer).collect(), new_waker()?);
@@ -269,7 +274,7 @@ fn tracker_options(options: &Options, plan: &Plan) -> TrackerOptions {
         interval_ns: plan.tick_period_ns(),
         burst_period_ns: plan.burst_period_ns().unwrap_or(0),
         kernel_sampled: plan.kernel,
-        has_switches: true,
+        has_switches: plan.counting.is_none(),
         reporting: Reporting { waits: options.follows_waits(), off_cpu: options.off_cpu },
         own_pid: Some(Pid(std::process::id())),
     }

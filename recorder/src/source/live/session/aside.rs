@@ -70,7 +70,7 @@ pub fn run_aside(
             }
         }
         let status = waiter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        Ok(Outcome::new(status, interrupted_by, 0))
+        Ok(Outcome::new(status, interrupted_by, Default::default()))
     })
 }
 

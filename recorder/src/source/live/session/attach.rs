@@ -36,6 +36,7 @@ impl Attachment {
     /// Gives the signal that ended the recording, if one did.
     pub fn follow(self, event_loop: &mut EventLoop, on_attached: impl FnOnce()) -> Option<Interruption> {
         event_loop.pipeline().tell(Body::RunStarted { launches: false });
+        let used_before = procfs::usage_of_tree(self.root);
         event_loop.start_run();
         on_attached();
         let mut interrupted_by = None;
@@ -55,6 +56,9 @@ impl Attachment {
             }
         }
         event_loop.pipeline().tell(Body::Sampling { on: false });
+        if let Some((before, now)) = used_before.zip(procfs::usage_of_tree(self.root)) {
+            event_loop.pipeline().tell(Body::Used(now.since(before)));
+        }
         event_loop.pipeline().tell(Body::RunEnded { pid: self.root, exit_status: 0, charged_ns: None });
         interrupted_by
     }

@@ -3,6 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use forkprof_profile::model::ResourceUsage;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::time::{TimeVal, TimeValLike};
@@ -27,15 +28,15 @@ pub(super) struct Reaped {
     pub status: Option<ExitStatus>,
     /// The signal with which the command has stopped, until the caller takes it.
     pub stopped_by: Option<Signal>,
-    pub charged_ns: u64,
+    pub usage: ResourceUsage,
 }
 
 /// A child that has ended or stopped.
 struct Change {
     pid: Pid,
     status: ExitStatus,
-    /// Its CPU time, and that of the children that it waited for.
-    charged_ns: u64,
+    /// With that of the children that it waited for.
+    usage: ResourceUsage,
 }
 
 impl Children {
@@ -51,7 +52,7 @@ impl Children {
     /// Takes every child that has ended or stopped. As a container's first process, we get orphans without asking.
     pub fn reap(&mut self, command: Pid, reaped: &mut Reaped) -> Result<(), Errno> {
         loop {
-            let Change { pid, status, charged_ns } = match next_change() {
+            let Change { pid, status, usage } = match next_change() {
                 Ok(Some(change)) => change,
                 Ok(None) => return Ok(()),
                 Err(Errno::ECHILD) if reaped.status.is_some() => return Ok(()),
@@ -65,7 +66,7 @@ impl Children {
             } else if self.inherited.contains(&pid) {
                 self.inherited.retain(|&old| old != pid);
             } else {
-                reaped.charged_ns += charged_ns;
+                reaped.usage.add(usage);
                 if is_command {
                     (reaped.status, reaped.stopped_by) = (Some(status), None);
                 }
@@ -105,6 +106,13 @@ fn next_change() -> Result<Option<Change>, Errno> {
     // SAFETY: the kernel writes one `int` and one `rusage`, to live ones.
     let pid =
         Errno::result(unsafe { libc::wait4(-1, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut usage) })?;
-    let charged_ns = (TimeVal::from(usage.ru_utime) + TimeVal::from(usage.ru_stime)).num_nanoseconds() as u64;
-    Ok((pid != 0).then(|| Change { pid: Pid(pid as u32), status: ExitStatus::from_raw(status), charged_ns }))
+    let usage = ResourceUsage {
+        user_us: TimeVal::from(usage.ru_utime).num_microseconds() as u64,
+        system_us: TimeVal::from(usage.ru_stime).num_microseconds() as u64,
+        minor_faults: usage.ru_minflt as u64,
+        major_faults: usage.ru_majflt as u64,
+        peak_resident_kib: usage.ru_maxrss as u64,
+        peak_is_upper_bound: false,
+    };
+    Ok((pid != 0).then(|| Change { pid: Pid(pid as u32), status: ExitStatus::from_raw(status), usage }))
 }

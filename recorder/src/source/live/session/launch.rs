@@ -4,6 +4,8 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
+use forkprof_profile::model::ResourceUsage;
+
 use super::children::{Children, Reaped};
 use super::event_loop::EventLoop;
 use super::inheritance::Inheritance;
@@ -11,9 +13,13 @@ use super::secure_mode::SecureMode;
 use super::signals::{self, Interruption, Received, Signals};
 use crate::error::Error;
 use crate::ids::Pid;
+use crate::kernel::procfs::Status;
 use crate::record::Body;
 use crate::runtimes;
 use crate::source::live::options::Options;
+
+/// Between its fork and its exec, the command holds our anonymous memory and at most this much of our code.
+const CODE_BEFORE_EXEC_KIB: u64 = 2048;
 
 /// How one run of a command ended.
 #[derive(Debug, Clone, Copy)]
@@ -25,14 +31,18 @@ pub struct Outcome {
     pub killed_by: Option<i32>,
     /// The last signal with which someone asked the recorder to end, if one came.
     pub interrupted_by: Option<Interruption>,
-    /// The user and system time that the kernel charged to the command and the children that it waited for.
-    pub charged_ns: u64,
+    /// Of the command and the children that it waited for.
+    pub usage: ResourceUsage,
 }
 
 impl Outcome {
-    pub(super) fn new(status: ExitStatus, interrupted_by: Option<Interruption>, charged_ns: u64) -> Self {
+    pub(super) fn new(
+        status: ExitStatus,
+        interrupted_by: Option<Interruption>,
+        usage: ResourceUsage,
+    ) -> Self {
         let exit_status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
-        Self { exit_status, killed_by: status.signal(), interrupted_by, charged_ns }
+        Self { exit_status, killed_by: status.signal(), interrupted_by, usage }
     }
 }
 
@@ -63,10 +73,13 @@ impl Launcher {
         }
         event_loop.start_run();
         event_loop.pipeline().tell(Body::RunStarted { launches: true });
+        let counted_before_ns = event_loop.pipeline().perf_events().counted_ns();
         let before = event_loop.signals().received();
         let pid = Pid(command.spawn().map_err(|cause| spawn_error(&command, cause))?.id());
         log::info!("started {} as process {pid}", command.get_program().display());
         drop(command);
+        let copied_kib =
+            Status::of(Pid(std::process::id())).and_then(|own| own.number("RssAnon")).unwrap_or(0);
         let during = event_loop.signals().received();
         let early = before
             .into_iter()
@@ -78,8 +91,13 @@ impl Launcher {
                 .pipeline()
                 .tell(Body::Note(format!("the command was killed by {}", signals::name(signal))));
         }
+        let peak_is_upper_bound = outcome.usage.peak_resident_kib <= copied_kib + CODE_BEFORE_EXEC_KIB;
+        event_loop.pipeline().tell(Body::Used(ResourceUsage { peak_is_upper_bound, ..outcome.usage }));
+        let counted_ns = event_loop.pipeline().perf_events().counted_ns().zip(counted_before_ns);
+        let charged_ns =
+            counted_ns.map_or(outcome.usage.cpu_ns(), |(now, before)| now.saturating_sub(before));
         // The kernel's charge includes the pauses, so it is no check on a run that had one.
-        let charged_ns = (!event_loop.timetable().has_paused()).then_some(outcome.charged_ns);
+        let charged_ns = (!event_loop.timetable().has_paused()).then_some(charged_ns);
         event_loop.pipeline().tell(Body::RunEnded {
             pid,
             exit_status: outcome.exit_status.into(),
@@ -88,7 +106,7 @@ impl Launcher {
         log::info!(
             "process {pid} ended with status {}; the kernel charged {:.1} ms of CPU time",
             outcome.exit_status,
-            outcome.charged_ns as f64 / 1e6
+            outcome.usage.cpu_ns() as f64 / 1e6
         );
         Ok(outcome)
     }
@@ -145,7 +163,7 @@ impl Launcher {
                     // The signal that killed the command may have reached us since we last looked.
                     let late = signals.received().into_iter().filter(|signal| !signal.was_ignored());
                     let interrupted_by = late.rev().find_map(Interruption::by).or(interrupted_by);
-                    return Ok(Outcome::new(status, interrupted_by, reaped.charged_ns));
+                    return Ok(Outcome::new(status, interrupted_by, reaped.usage));
                 }
                 _ => event_loop.wait(None),
             }

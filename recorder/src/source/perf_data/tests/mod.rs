@@ -109,13 +109,15 @@ fn a_clock_is_the_default_and_other_events_are_weighed_by_their_counts() {
     assert!(notes(&clock).contains("--event picks another of the file's: page-faults:u\n1 damaged"));
     let faults = read_event(&bytes, Some("page-faults")).unwrap();
     assert_eq!(samples(&faults), [(1, 3000)]);
-    assert!(notes(&faults).contains("counts of page-faults:u, not time: 1 ms stands for 1,000 of them"));
+    assert!(
+        matches!(&faults[1], Event::Counts(counted) if counted.event == "page-faults" && counted.events(3000.0) == 3.0)
+    );
     let refusal = read_event(&bytes, Some("cycles")).unwrap_err().to_string();
     assert_eq!(refusal, "it has no event cycles; give --event one of: page-faults:u, cpu-clock/freq=99/");
 }
 
 #[test]
-fn the_cycles_of_both_kinds_of_core_become_time_at_the_rate_seen() {
+fn the_cycles_of_both_kinds_of_core_are_weighed_at_the_rate_seen() {
     let events = [(CYCLES, "cpu_atom/cycles/P"), (CYCLES, "cpu_core/cycles/P")];
     // A period of 1, as the kernel starts with, then 4 GHz with two long waits.
     let mut records = vec![sample_of(1, 1, 7, 1), sample_of(1, 2, 7, 1)];
@@ -123,7 +125,9 @@ fn the_cycles_of_both_kinds_of_core_become_time_at_the_rate_seen() {
     let bytes = pipe(&events, &records);
     let both = read(&bytes);
     assert_eq!(samples(&both).iter().map(|&(_, ns)| ns).sum::<u64>(), 6_000_000);
-    assert!(notes(&both).contains("at 4.00 GHz"));
+    assert!(
+        matches!(&both[1], Event::Counts(counted) if counted.ns_per_event == 0.25 && counted.follows_time)
+    );
     assert_eq!(samples(&read_event(&bytes, Some("cpu_core/cycles/P")).unwrap()).len(), 3);
 }
 
