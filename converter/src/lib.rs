@@ -59,10 +59,6 @@ pub struct Options {
     /// An existing folder for the symbols of each sampled process.
     pub perf_maps: Option<PathBuf>,
     pub budget: Budget,
-    /// The stack window that a live recording asked for, in bytes.
-    pub stack_size: Option<u32>,
-    /// Whether a live recording samples from the start of each run to its end.
-    pub samples_whole_runs: bool,
     /// The runs are being timed, so names are looked up only at the end. Each function also gets a hash of its code.
     pub is_for_comparison: bool,
 }
@@ -101,8 +97,7 @@ impl Converter {
             given: GivenOptions {
                 symbol_dir: !options.symbols.symbol_dirs.is_empty(),
                 debuginfod: !options.symbols.debuginfod_urls.is_empty(),
-                stack_size: options.stack_size,
-                samples_whole_runs: options.samples_whole_runs,
+                ..GivenOptions::default()
             },
             perf_maps: options.perf_maps.map(|folder| PerfMaps::new(folder, options.symbols.clone())),
             names: Names::new(options.symbols, options.is_for_comparison),
@@ -310,6 +305,9 @@ impl Converter {
             }
             Event::Counts(_) => {}
             Event::Used(usage) => self.usage.get_or_insert_default().add(usage),
+            Event::Asked { stack_size, samples_whole_runs } => {
+                self.given = GivenOptions { stack_size: Some(stack_size), samples_whole_runs, ..self.given };
+            }
             Event::FollowsWaits => self.has_waits = true,
             Event::Waited { span, tid, kind, waited_ns, count, stack } => {
                 let (start_ns, end_ns) = (self.relative(span.start.min(span.end)), self.advance(span.end));

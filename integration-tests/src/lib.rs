@@ -7,6 +7,7 @@ mod process;
 mod profile;
 mod report;
 mod stacks;
+mod steal;
 
 pub use lab::Lab;
 pub use needs::{has, has_browser, has_kernel_access, has_namespaces, skip, versions};
@@ -14,6 +15,7 @@ pub use process::{Finished, Running, wait_until};
 pub use profile::{Marker, Profile, Stack, waits_of};
 pub use report::{assert_self_ms, row, row_names};
 pub use stacks::Frame;
+pub use steal::undisturbed;
 
 /// Asserts that a time in milliseconds is within a share of what it should be.
 #[track_caller]

@@ -168,6 +168,13 @@ pub enum Event {
     Counts(Counted),
     /// What a run has used. Comes just before its end.
     Used(ResourceUsage),
+    /// What a live recording was asked for, which bears on the advice that it gets. Comes just after the start.
+    Asked {
+        /// The stack window, in bytes.
+        stack_size: u32,
+        /// Whether sampling is on from the start of each run to its end.
+        samples_whole_runs: bool,
+    },
 }
 
 /// CPU time at one range of a thread's age.

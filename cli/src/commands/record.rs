@@ -215,15 +215,7 @@ impl RecordArgs {
     }
 
     fn converter_options(&self) -> Result<converter::Options, Failure> {
-        let options = converter::Options {
-            perf_maps: self.perf_maps.clone(),
-            stack_size: Some(self.sampling.options(&self.naming).stack_size),
-            samples_whole_runs: self.pid.is_none()
-                && self.delay.is_none()
-                && self.duration.is_none()
-                && self.control.is_none(),
-            ..self.naming.options()?
-        };
+        let options = converter::Options { perf_maps: self.perf_maps.clone(), ..self.naming.options()? };
         if let Some(folder) = &self.perf_maps {
             if folder.canonicalize().is_ok_and(|folder| folder == Path::new("/tmp")) {
                 return Err(Failure::bad_input(anyhow!(

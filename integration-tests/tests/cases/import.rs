@@ -96,7 +96,9 @@ fn is_same_leaf(ours: &Sample, theirs: &Sample) -> bool {
         "[kernel.kallsyms]" => {
             ours.library == "vmlinux" && (ours.leaf != "[unknown]" || theirs.leaf == ours.leaf)
         }
-        _ if theirs.leaf.starts_with("JS:") => theirs.leaf.contains(&ours.leaf) || ours.leaf == "(anonymous)",
+        _ if theirs.leaf.starts_with("JS:") => {
+            theirs.leaf.contains(&ours.leaf) || ours.leaf.starts_with("(anonymous")
+        }
         "[unknown]" => true,
         library if library.starts_with("jitted-") || library.ends_with(".map") => !ours.leaf.starts_with('['),
         library => ours.library == library,

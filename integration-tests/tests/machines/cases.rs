@@ -89,18 +89,20 @@ pub fn prepare(guest: &Guest) -> Vec<Case> {
             guest.go(&name, "allocating", go);
             record(&name, &name, go_stacks_are_whole);
         }
-        // Only this emulator has a PMU.
+        // Only this emulator has a PMU. It counts instructions well, but interrupts for them at most every 4 ms.
         guest.cc("lines", "lines", "");
         for event in ["cycles", "instructions"] {
-            let line = format!(
-                "forkprof record -e {event} --period 500009 -- lines 10 && forkprof annotate --json --asm host"
-            );
+            let line =
+                format!("forkprof record -e {event} -- lines 10 && forkprof annotate --json --asm host");
             cases.push(Case { name: event.into(), line, check: a_loops_instructions_are_counted });
         }
     }
-    guest.cc("touches", "touches", "");
-    let line = "forkprof record -e page-faults -- touches 3000 9000".into();
-    cases.push(Case { name: "faults".into(), line, check: page_faults_are_counted });
+    // Emulated CPUs that take turns cannot drain a rush of samples in time.
+    if guest.machine.cpus == 1 {
+        guest.cc("touches", "touches", "");
+        let line = "forkprof record -e page-faults -- touches 3000 9000".into();
+        cases.push(Case { name: "faults".into(), line, check: page_faults_are_counted });
+    }
     cases
 }
 
@@ -243,7 +245,6 @@ fn a_loops_instructions_are_counted(Outcome { profile, stdout, .. }: &Outcome) {
     assert_near("the loop", in_loop, count, 0.1);
 }
 
-fn page_faults_are_counted(Outcome { profile, machine, .. }: &Outcome) {
-    // Each CPU counts towards a sample of its own.
-    profile.assert_ms(&["main", "many"], 9000.0, 0.02 * machine.cpus as f64);
+fn page_faults_are_counted(Outcome { profile, .. }: &Outcome) {
+    profile.assert_ms(&["main", "many"], 9000.0, 0.02);
 }

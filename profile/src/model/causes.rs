@@ -46,7 +46,7 @@ pub enum MissingNames {
 pub struct GivenOptions {
     pub symbol_dir: bool,
     pub debuginfod: bool,
-    /// In bytes; `None` in an import.
+    /// In bytes; `None` in an import of `perf.data`.
     pub stack_size: Option<u32>,
     /// Whether sampling is known to have been on from the start of each run to its end.
     pub samples_whole_runs: bool,

@@ -184,8 +184,11 @@ impl Walk<'_, '_, '_> {
             // A thread that checks a flag between its sleeps ends within one more of them.
             let is_ticking = wait.count > 1 && tasks[task].main == tasks[self.task].main;
             let delay_ns = if is_ticking { (wait.end_ns - wait.start_ns) / u64::from(wait.count) } else { 0 };
-            let was_told =
-                (since_ns.saturating_sub(TOLD_NS)..=since_ns + delay_ns + TOLD_NS).contains(&time_ns);
+            // One that was itself in a long wait until after this one woke cannot have told it.
+            let before = tasks[task].block_before(since_ns.min(time_ns));
+            let was_blocked = before.is_some_and(|block| block.count == 1 && block.end_ns > time_ns);
+            let was_told = !was_blocked
+                && (since_ns.saturating_sub(TOLD_NS)..=since_ns + delay_ns + TOLD_NS).contains(&time_ns);
             wait.start_ns < since_ns
                 && tasks[task].life.start < time_ns
                 && (was_told || is_idle && !is_for_end)

@@ -231,3 +231,29 @@ fn a_thread_that_a_monitor_starts_follows_the_one_that_was_at_work() {
     }
     assert_times(fixture.wait("app/monitor", Sleep, (1.0, 990.0), 0.99), &[("app", 501), ("late", 499)]);
 }
+
+/// As a JVM is: a launcher waits for the thread that sleeps, beside a helper and a ticker that its end wakes.
+fn with_helpers(helper_waits: &[(f64, f64)], last_tick: f64) -> Fixture {
+    let mut fixture = Fixture::new();
+    fixture.process("app", "app", (1, 3), (0.0, 1000.0)).wait("app", Lock, (1.0, 999.9), 1.0);
+    for (tid, name, end) in [(4, "app/sleeper", 998.5), (5, "app/helper", 999.8), (6, "app/ticker", 1000.0)] {
+        fixture.mark(name, 1.0, end, MarkerKind::Thread(ThreadMarker { tid, pid: 3, parent_tid: Some(3) }));
+    }
+    fixture.wait("app/sleeper", Timeout, (2.0, 990.0), 1.0);
+    fixture.wait("app/ticker", Timeout, (2.0, last_tick), 0.99);
+    fixture.wait("app/ticker", Lock, (last_tick + 0.1, 1000.0), 1.0);
+    helper_waits.iter().for_each(|&span| _ = fixture.wait("app/helper", Lock, span, 1.0));
+    fixture
+}
+
+#[test]
+fn a_sleep_is_not_cut_short_by_a_helper_that_its_end_woke() {
+    let times = times(&with_helpers(&[(2.0, 990.2), (990.3, 998.6)], 987.0));
+    assert!(times["sleeper"] >= 990, "{times:?}");
+}
+
+#[test]
+fn a_last_tick_is_a_worse_guess_than_a_thread_that_was_running() {
+    let times = times(&with_helpers(&[(2.0, 996.0)], 994.0));
+    assert!(times["sleeper"] >= 990, "{times:?}");
+}

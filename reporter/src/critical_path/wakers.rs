@@ -134,8 +134,9 @@ impl<'t, 'a> Wakers<'t, 'a> {
         // A ticking thread is awake at many a wake-up, so one that was at work is the better guess.
         let mut ranked = Vec::from_iter(ranked);
         let ticks = |waker: &Waker| is_ticking(tasks, waker.task, waker.time_ns);
-        let is_likely =
-            |(rank, waker): &((u8, _, _), Waker)| !ticks(waker) && (rank.0 == 0 || has_worked(waker.task));
+        let is_likely = |(rank, waker): &((u8, _, _), Waker)| {
+            !ticks(waker) && (rank.0 == 0 || waker.time_ns == time_ns || has_worked(waker.task))
+        };
         if ranked.iter().any(|(_, waker)| ticks(waker)) && ranked.iter().any(is_likely) {
             ranked.retain(is_likely);
         }

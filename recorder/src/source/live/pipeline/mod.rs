@@ -73,14 +73,13 @@ impl Pipeline {
     pub fn start(options: &Options, events: Sender<Vec<Event>>) -> Result<Self, Error> {
         let (rings, plan) = open_rings(options)?;
         let (perf_events, outbox) = (Arc::new(TreeEvents::new(plan, rings.owners())), Outbox::default());
-        let (start, follows_waits) = (Event::Start(Box::new(setup(options, &plan))), options.follows_waits());
-        let counts = plan.counting.map(|counting| Event::Counts(counting.counted()));
-        let _ = events.send(
-            [Some(start), follows_waits.then_some(Event::FollowsWaits), counts]
-                .into_iter()
-                .flatten()
-                .collect(),
-        );
+        let first_events = [
+            Some(Event::Start(Box::new(setup(options, &plan)))),
+            Some(Event::Asked { stack_size: options.stack_size, samples_whole_runs: plan.start_at_exec }),
+            options.follows_waits().then_some(Event::FollowsWaits),
+            plan.counting.map(|counting| Event::Counts(counting.counted())),
+        ];
+        let _ = events.send(first_events.into_iter().flatten().collect());
         tell_limits(options, &plan, &outbox);
         let (request_sender, requests) = unbounded();
         let (observers, nudge) = (rings.samples.iter().map(Ring::observer).collect(), new_waker()?);
@@ -117,7 +116,7 @@ impl Pipeline {
             watermarks: watermark_sender.clone(),
         };
         pipeline.workers.insert(0, spawn("side band", move || side_band.run())?);
-        if follows_waits {
+        if options.follows_waits() {
             let (peeker, outbox, window) = (peeker.clone(), outbox.clone(), plan.window() as usize);
             let look = move || {
                 Looker { requests: look_requests, inspector: peeker.inspector(), outbox, window }.run()
@@ -125,7 +124,7 @@ impl Pipeline {
             pipeline.workers.push(spawn("looks", look)?);
         }
         let drain = Drain {
-            sleepers: follows_waits.then(|| Sleepers::new(looks.clone(), time::now())),
+            sleepers: options.follows_waits().then(|| Sleepers::new(looks.clone(), time::now())),
             rings: samples,
             perf_events,
             stop: pipeline.stop_drain.clone(),
