@@ -205,7 +205,17 @@ impl Walk<'_, '_, '_> {
         if let Some((child, share)) = finder.wakers.child_in_sum(self.task, sum, self.time_ns, self.scope) {
             let end_ns = tasks[child].life.end.max(self.floor_ns);
             self.charge_turns(end_ns, (share * (self.time_ns - end_ns) as f64) as u64, Some(sum));
-            (self.task, self.waiter, self.reaper) = (child, None, None);
+            // A thread that was idle when the sum began, and woke within it only to end, was told to.
+            let is_own = tasks[child].main == tasks[self.task].main && !sum.kind.is_timed();
+            let idle = tasks[child].blocks.last().filter(|last| is_own && last.start_ns < sum.start_ns);
+            match idle.filter(|idle| (sum.start_ns..end_ns).contains(&idle.end_ns)) {
+                Some(idle) => {
+                    let waiter = std::mem::replace(&mut self.task, child);
+                    self.charge_turns(idle.end_ns, 0, None);
+                    self.task = waiter;
+                }
+                None => (self.task, self.waiter, self.reaper) = (child, None, None),
+            }
             return;
         }
         // Of long waits that were joined, the last still shows who ended it.

@@ -257,3 +257,31 @@ fn a_last_tick_is_a_worse_guess_than_a_thread_that_was_running() {
     let times = times(&with_helpers(&[(2.0, 996.0)], 994.0));
     assert!(times["sleeper"] >= 990, "{times:?}");
 }
+
+#[test]
+fn one_sleep_after_work_is_no_tick() {
+    let mut fixture = Fixture::new();
+    fixture.process("app", "app", (1, 3), (0.0, 1000.0)).wait("app", Lock, (1.0, 990.0), 1.0);
+    for (tid, name) in [(4, "app/sleeper"), (5, "app/ticker")] {
+        fixture.mark(
+            name,
+            1.0,
+            1000.0,
+            MarkerKind::Thread(ThreadMarker { tid, pid: 3, parent_tid: Some(3) }),
+        );
+    }
+    fixture.wait("app/sleeper", Unknown, (2.0, 49.0), 0.3).wait("app/sleeper", Timeout, (50.0, 989.8), 1.0);
+    fixture.wait("app/ticker", Timeout, (2.0, 987.0), 0.99).wait("app/ticker", Lock, (987.1, 1000.0), 1.0);
+    assert_times(&fixture, &[("app", 11), ("sleeper", 989)]);
+}
+
+#[test]
+fn threads_that_are_stopped_one_after_another_get_only_their_ends() {
+    let mut fixture = Fixture::new();
+    fixture.process("app", "app", (1, 3), (0.0, 1000.0)).wait("app", Unknown, (990.0, 999.0), 0.6);
+    for (tid, name, end) in [(4, "app/ticker", 993.0), (5, "app/idler", 996.0)] {
+        fixture.mark(name, 1.0, end, MarkerKind::Thread(ThreadMarker { tid, pid: 3, parent_tid: Some(3) }));
+    }
+    fixture.wait("app/ticker", Timeout, (2.0, 992.0), 0.99).wait("app/idler", Lock, (2.0, 994.0), 1.0);
+    assert_times(&fixture, &[("app", 997), ("idler", 2), ("ticker", 1)]);
+}

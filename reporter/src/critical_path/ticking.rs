@@ -10,12 +10,18 @@ const AWAKE_NS: u64 = 5_000_000;
 const RECENT_BLOCKS: usize = 4;
 
 pub fn is_ticking(tasks: &[Task], task: TaskIndex, time_ns: u64) -> bool {
-    let begun = begun_blocks(&tasks[task], time_ns);
-    let ticks = || begun.iter().rev().take(RECENT_BLOCKS).take_while(|block| may_be_tick(block));
-    tasks[task].main != task
-        && begun.last().is_some_and(|last| time_ns <= last.end_ns + AWAKE_NS)
-        && ticks().any(|block| block.kind.is_timed())
-        && ticks().map(|block| u64::from(block.count)).sum::<u64>() > 1
+    let (mut next_ns, mut sleeps, mut is_timed) = (time_ns, 0, false);
+    for block in begun_blocks(&tasks[task], time_ns).iter().rev().take(RECENT_BLOCKS) {
+        if !may_be_tick(block) || next_ns > block.end_ns + AWAKE_NS {
+            break;
+        }
+        // A thread at work has short waits too.
+        if block.kind.is_timed() || 2 * block.waited_ns >= block.end_ns - block.start_ns {
+            sleeps += u64::from(block.count);
+        }
+        (next_ns, is_timed) = (block.start_ns, is_timed || block.kind.is_timed());
+    }
+    tasks[task].main != task && is_timed && sleeps > 1
 }
 
 /// The latest sleep of a thread that ticked from `start_ns` to `end_ns`, and went on afterwards.
