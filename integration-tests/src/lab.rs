@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use crate::steal::StealWatch;
 use crate::{Finished, Profile, Running};
 
 const NOBODY: u32 = 65534;
@@ -18,7 +19,7 @@ pub struct Lab {
     drops_root: Cell<bool>,
     /// Recordings share one allowance of locked memory, and would disturb each other's proportions.
     /// So a lab takes the turn with its first command that is not a build, and keeps it to its end.
-    turn: OnceCell<File>,
+    turn: OnceCell<(StealWatch, File)>,
 }
 
 /// The binary that `FORKPROF` names, or else this workspace's, freshly built.
@@ -48,12 +49,12 @@ fn build_tool() -> PathBuf {
 }
 
 /// The turn is a lock on a file, since nextest gives each test a process of its own.
-fn wait_for_turn() -> File {
+fn wait_for_turn() -> (StealWatch, File) {
     let path = std::env::temp_dir().join("forkprof-tests.lock");
     // Another user may have made it, and reading is enough to lock it.
     let file = File::create_new(&path).or_else(|_| File::open(&path)).unwrap();
     file.lock().unwrap();
-    file
+    (StealWatch::start(), file)
 }
 
 impl Default for Lab {

@@ -15,7 +15,6 @@ pub use process::{Finished, Running, wait_until};
 pub use profile::{Marker, Profile, Stack, waits_of};
 pub use report::{assert_self_ms, row, row_names};
 pub use stacks::Frame;
-pub use steal::undisturbed;
 
 /// Asserts that a time in milliseconds is within a share of what it should be.
 #[track_caller]

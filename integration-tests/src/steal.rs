@@ -1,25 +1,38 @@
-//! A hypervisor can stop a CPU for tens of milliseconds. A reading of memory that it interrupts cannot be proven, so a
-//! claim about a machine that is not oversubscribed needs a recording without such stops.
+//! A hypervisor can stop a CPU for tens of milliseconds. A task's clock then counts time that the kernel does not
+//! charge to it, and a reading of memory cannot be proven, so the tolerances for a quiet machine do not hold.
 
-/// In hundredths of a second, over all CPUs.
-const MOST_STOLEN: u64 = 2;
-const ATTEMPTS: usize = 5;
+use std::fs::{self, File};
+use std::io::Write;
 
-/// Records again while the hypervisor took time from the machine meanwhile. What was recorded plays no part in that.
-pub fn undisturbed<T>(mut record: impl FnMut() -> T) -> T {
-    for _ in 1..ATTEMPTS {
-        let (before, recorded) = (stolen(), record());
-        match stolen() - before {
-            ..=MOST_STOLEN => return recorded,
-            stolen => {
-                eprintln!("The hypervisor took {} ms during a recording, which is made again.", 10 * stolen)
+const MOST_STOLEN_MS: u64 = 20;
+
+/// Tells if the test fails after the hypervisor has taken time, so that `scripts/test` can run it again.
+pub(crate) struct StealWatch {
+    before_ms: u64,
+}
+
+impl StealWatch {
+    pub fn start() -> Self {
+        Self { before_ms: stolen_ms() }
+    }
+}
+
+impl Drop for StealWatch {
+    fn drop(&mut self) {
+        let (thread, stolen_ms) = (std::thread::current(), stolen_ms() - self.before_ms);
+        if std::thread::panicking() && stolen_ms > MOST_STOLEN_MS {
+            eprintln!("The hypervisor took {stolen_ms} ms from this machine during the test.");
+            if let Some(path) = std::env::var_os("FORKPROF_DISTURBED_TESTS")
+                && let Ok(mut list) = File::options().append(true).open(path)
+            {
+                let _ = writeln!(list, "{}", thread.name().unwrap_or_default());
             }
         }
     }
-    record()
 }
 
-fn stolen() -> u64 {
-    let stat = std::fs::read_to_string("/proc/stat").unwrap();
-    stat.split_whitespace().nth(8).unwrap().parse().unwrap()
+/// Over all CPUs.
+fn stolen_ms() -> u64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    10 * stat.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap()
 }

@@ -1,8 +1,6 @@
 //! Python's functions are shown with no option, in their true places among the native ones.
 
-use forkprof_integration_tests::{
-    Lab, Profile, Stack, has, has_kernel_access, undisturbed, versions, wait_until,
-};
+use forkprof_integration_tests::{Lab, Profile, Stack, has, has_kernel_access, versions, wait_until};
 
 /// Debian's, which is stripped, and which any user may run.
 const SYSTEM_PYTHON: &str = "/usr/bin/python3";
@@ -44,11 +42,11 @@ fn assert_alternates(profile: &Profile) {
 fn no_stack_is_impossible_in_any_version_or_for_an_ordinary_user() {
     let lab = lab();
     for python in pythons() {
-        assert_alternates(&undisturbed(|| lab.record(&format!("-- {python} turns.py"))));
+        assert_alternates(&lab.record(&format!("-- {python} turns.py")));
     }
     if has(&[SYSTEM_PYTHON]) {
         lab.drop_root();
-        assert_alternates(&undisturbed(|| lab.record(&format!("-- {SYSTEM_PYTHON} turns.py"))));
+        assert_alternates(&lab.record(&format!("-- {SYSTEM_PYTHON} turns.py")));
     }
 }
 
@@ -57,7 +55,7 @@ fn every_kind_of_call_has_its_names_files_and_lines() {
     let lab = lab();
     let hot_line = lab.read("shapes.py").lines().position(|line| line.contains("the hot line")).unwrap() + 1;
     for python in pythons() {
-        let profile = undisturbed(|| lab.record(&format!("-- {python} shapes.py kinds")));
+        let profile = lab.record(&format!("-- {python} shapes.py kinds"));
         for calls in [
             &["kinds", "Shape.method", "Shape.method.<locals>.inner", "spin"][..],
             &["kinds", "generator", "spin"],
@@ -149,7 +147,7 @@ fn an_interpreter_is_found_within_another_program() {
             format!("$(/usr/bin/python3-config --includes) -no-pie -rdynamic {archive} -lm -lz -lexpat");
         lab.cc("runtimes/embeds_python", &format!("{flags} -o editor"));
         let code = "exec(open('turns.py').read())";
-        assert_alternates(&undisturbed(|| lab.record(&format!("-- ./editor \"{code}\""))));
+        assert_alternates(&lab.record(&format!("-- ./editor \"{code}\"")));
     }
 }
 

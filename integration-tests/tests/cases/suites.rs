@@ -1,8 +1,6 @@
 //! `forkprof report --by test` on the suites in `fixtures/suites`.
 
-use forkprof_integration_tests::{
-    Lab, assert_near, assert_self_ms, has, row, row_names, skip, undisturbed, versions,
-};
+use forkprof_integration_tests::{Lab, assert_near, assert_self_ms, has, row, row_names, skip, versions};
 use serde_json::Value;
 
 fn by_test(lab: &Lab, suite: &str, arguments: &str) -> Value {
@@ -115,10 +113,8 @@ fn python_tests_have_their_elapsed_time_and_its_reason() {
     }
     assert!(has_tried_xdist || !skip("a Python with pytest-xdist"));
     for run in runs {
-        undisturbed(|| {
-            lab.write("times", "");
-            lab.record(&format!("-- {run}"))
-        });
+        lab.write("times", "");
+        lab.record(&format!("-- {run}"));
         let (tests, times) = (lab.json("report --json --wall --by test"), lab.read("times"));
         let test = |name: &str| row(&tests, &format!("test_waiting.py::{name}"));
         assert_eq!(times.lines().count(), 6);
