@@ -250,6 +250,25 @@ fn python_tests_are_found_behind_decorators_and_fixtures_are_not_tests() {
 }
 
 #[test]
+fn a_test_that_gets_no_cpu_after_starting_a_thread_had_begun_by_then() {
+    use forkprof_profile::model::{ThreadMarker, WaitKind};
+    let mut fixture = Fixture::new();
+    fixture.process("py", "py", (1, 2), (0.0, 200.0)).wait("py", WaitKind::Cpu, (2.0, 100.0), 0.99);
+    fixture.mark(
+        "py/pool",
+        2.0,
+        200.0,
+        MarkerKind::Thread(ThreadMarker { tid: 3, pid: 2, parent_tid: Some(2) }),
+    );
+    fixture.spend("py", "main@run.py", 100.0);
+    for _ in 100..200 {
+        fixture.spend("py", "pytest_pyfunc_call@p.py;test_a@test_x.py", 1.0);
+    }
+    let filter = Filter { time: crate::Time::wall(&mut fixture.profile), ..Filter::default() };
+    assert_eq!(rows(&report_with(&fixture, View::Test, filter)), ["test_x.py::test_a 198 198"]);
+}
+
+#[test]
 fn the_rows_add_up_to_the_elapsed_time_whatever_the_profile_holds() {
     use forkprof_profile::model::{ThreadMarker, WaitKind};
     for seed in 0..500 {

@@ -218,7 +218,10 @@ impl<'a> Suites<'a> {
             .into_iter()
             .map(|(time, stack)| (time, self.by_stack(timeline, namer, task, stack)))
             .collect();
-        let spans = spans::from_sightings(&sightings, blur_ns(timeline), &task.life);
+        let mut spans = spans::from_sightings(&sightings, blur_ns(timeline), &task.life);
+        if task.is_single && runner != Runner::Go {
+            reach_back_to_births(&mut spans, timeline, task);
+        }
         (!spans.is_empty()).then_some(Claim::Runner { spans, is_go: runner == Runner::Go })
     }
 
@@ -282,6 +285,22 @@ impl<'a> Suites<'a> {
                 None => Claim::Nobody,
             };
         }
+    }
+}
+
+/// A test's thread may start a task, and then get too little of a CPU to be sampled. The test had begun by that birth.
+fn reach_back_to_births(spans: &mut [Span], timeline: &Timeline, task: &Task) {
+    let mut lives = Vec::from_iter(task.children.iter().map(|&child| &timeline.tasks[child].life));
+    lives.sort_unstable_by_key(|life| life.start);
+    let mut floor_ns = 0;
+    for Span { time, earliest_ns, .. } in spans {
+        let later = &lives[lives.partition_point(|life| life.start < *earliest_ns)..];
+        let first = later.iter().take_while(|life| life.start < time.start).find(|life| {
+            let unseen = life.start..time.start;
+            life.end > time.start && unseen.end - unseen.start <= MOST_UNSEEN_NS + task.queued_ns(&unseen)
+        });
+        time.start = first.map_or(time.start, |life| life.start.max(floor_ns));
+        floor_ns = time.end;
     }
 }
 
